@@ -1,0 +1,1 @@
+//! Cluster backends, scenarios and invariants for testing Tenon end to end.

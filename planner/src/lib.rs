@@ -1,0 +1,1 @@
+//! Tenon's planner: a snapshot in, the cheapest nodes out.

@@ -1,0 +1,1 @@
+//! The trait that a Tenon cloud provider implements.

@@ -1,0 +1,1 @@
+//! Tenon's AWS provider.

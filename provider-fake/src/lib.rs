@@ -1,0 +1,1 @@
+//! A fake AWS that injects latency, capacity errors and DNS failures.

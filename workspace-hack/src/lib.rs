@@ -1,0 +1,1 @@
+//! Keeps dependency features the same in every build.
