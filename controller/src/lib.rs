@@ -1,1 +1,3 @@
 //! Tenon's cloud-neutral Kubernetes controller.
+
+pub mod manifest;
