@@ -1,0 +1,265 @@
+//! What a scenario can say about the cluster, the cloud and the controller at one moment.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Count, Pattern, Span, is_default};
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum Condition {
+    Pods(ObjectQuery),
+    /// Nodes that belong to a pool.
+    Nodes(ObjectQuery),
+    Claims(ObjectQuery),
+    Pools(ObjectQuery),
+    NodeClasses(ObjectQuery),
+    /// Instances in the fake cloud that were launched through its API.
+    Instances(InstanceQuery),
+    /// The estimated cost of the live instances, in dollars an hour.
+    Cost(CostRange),
+    /// Calls that the fake cloud answered.
+    Calls(CallQuery),
+    /// Pods that were evicted through the API.
+    Evictions(EvictionQuery),
+    /// Kubernetes Events.
+    Events(EventQuery),
+    /// Lines of the controller's log.
+    Logs(LogQuery),
+    /// Running replicas of the controller that answer a path in a given way.
+    Probe(ProbeQuery),
+    /// Replicas of the controller.
+    Replicas(ReplicaQuery),
+}
+
+/// Counts the objects that match every field which is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct ObjectQuery {
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "is_default")]
+    pub state: Option<State>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub condition: Option<StatusCondition>,
+    /// The key of a taint that the node has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taint: Option<String>,
+    /// Labels of the node that the pod is bound to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_labels: Labels,
+    /// Created after this mark.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    /// Created before this mark.
+    #[serde(skip_serializing_if = "is_default")]
+    pub before: Option<String>,
+    pub count: Count,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    /// A pod that has not started, or any other object that is not ready.
+    Pending,
+    /// A pod that runs, or any other object that is ready.
+    #[serde(alias = "ready")]
+    Running,
+    /// Deleted but not gone.
+    Terminating,
+    /// A pod that has succeeded or failed.
+    Finished,
+}
+
+/// An entry of `status.conditions`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct StatusCondition {
+    #[serde(rename = "type", skip_serializing_if = "is_default")]
+    pub kind: Option<String>,
+    /// `false` also matches `Unknown`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub status: Option<bool>,
+    /// Looked for in `REASON: MESSAGE`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: Option<Pattern>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct InstanceQuery {
+    #[serde(skip_serializing_if = "is_default")]
+    pub state: InstanceState,
+    #[serde(skip_serializing_if = "is_default")]
+    pub instance_type: Option<Pattern>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub vcpus: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub zone: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub capacity_type: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pool: Option<String>,
+    /// Launched after this mark.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    /// Launched before this mark.
+    #[serde(skip_serializing_if = "is_default")]
+    pub before: Option<String>,
+    pub count: Count,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum InstanceState {
+    #[default]
+    Live,
+    Terminated,
+    /// Live or terminated.
+    Launched,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CostRange {
+    #[serde(skip_serializing_if = "is_default")]
+    pub min: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CallQuery {
+    #[serde(skip_serializing_if = "is_default")]
+    pub action: Option<String>,
+    /// Looked for in the error code; a call that succeeded has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<Pattern>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    /// Counts only the busiest window of this length.
+    #[serde(skip_serializing_if = "is_default")]
+    pub per: Option<Span>,
+    pub count: Count,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct EvictionQuery {
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    pub count: Count,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct EventQuery {
+    /// Looked for in `pod/NAMESPACE/NAME`, `nodeclaim/NAME` and so on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub object: Option<Pattern>,
+    /// Looked for in `REASON: MESSAGE`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: Option<Pattern>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    pub count: Count,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogQuery {
+    /// Each must be found in the same line.
+    pub matching: Vec<Pattern>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    pub count: Count,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProbeQuery {
+    pub path: ProbePath,
+    pub status: u16,
+    /// Each must be found in the body.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub matching: Vec<Pattern>,
+    #[serde(default)]
+    pub count: Count,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ProbePath {
+    #[serde(rename = "/healthz")]
+    Healthz,
+    #[serde(rename = "/readyz")]
+    Readyz,
+    #[serde(rename = "/metrics")]
+    Metrics,
+}
+
+impl ProbePath {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Healthz => "/healthz",
+            Self::Readyz => "/readyz",
+            Self::Metrics => "/metrics",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReplicaQuery {
+    /// `true` counts replicas that have ended by themselves or been restarted, `false` the rest that run.
+    pub crashed: bool,
+    pub count: Count,
+}
+
+/// Reads as `10 pods (app=web, state running)`.
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (noun, count) = match self {
+            Self::Cost(CostRange { min, max }) => {
+                let bounds = [("at least", min), ("at most", max)];
+                let words = bounds.iter().filter_map(|(word, bound)| Some(format!("{word} ${}", (**bound)?)));
+                return write!(f, "an estimated cost of {} an hour", itertools::join(words, " and "));
+            }
+            Self::Pods(query) => ("pod", query.count),
+            Self::Nodes(query) => ("node", query.count),
+            Self::Claims(query) => ("claim", query.count),
+            Self::Pools(query) => ("pool", query.count),
+            Self::NodeClasses(query) => ("node class", query.count),
+            Self::Instances(query) => ("instance", query.count),
+            Self::Calls(query) => ("call", query.count),
+            Self::Evictions(query) => ("eviction", query.count),
+            Self::Events(query) => ("event", query.count),
+            Self::Logs(query) => ("log line", query.count),
+            Self::Probe(query) => ("replica", query.count),
+            Self::Replicas(query) => ("replica", query.count),
+        };
+        write!(f, "{}", count.of(noun))?;
+        let Ok(Value::Object(tagged)) = serde_json::to_value(self) else { return Ok(()) };
+        let Some((_, Value::Object(mut fields))) = tagged.into_iter().next() else { return Ok(()) };
+        fields.remove("count");
+        if let Some(Value::String(state)) = fields.remove("state") {
+            write!(f, " {state}")?;
+        }
+        if !fields.is_empty() {
+            write!(f, " ({})", super::in_words(&Value::Object(fields)))?;
+        }
+        Ok(())
+    }
+}
