@@ -7,7 +7,11 @@ mod catalog;
 mod class;
 #[cfg(feature = "clock")]
 mod clock;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod error;
+#[cfg(feature = "faults")]
+pub mod faults;
 mod info;
 mod instance;
 pub mod labels;

@@ -1,0 +1,5 @@
+#![allow(clippy::unwrap_used)]
+
+mod cloud;
+mod conformance;
+mod faults;
