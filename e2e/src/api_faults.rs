@@ -81,8 +81,8 @@ impl ApiFaults {
                 continue;
             }
             fault.times = fault.times.map(|times| times - 1);
-            treatment.latency += fault.latency.0;
-            treatment.reply_latency += fault.reply_latency.0;
+            treatment.latency += fault.latency.duration();
+            treatment.reply_latency += fault.reply_latency.duration();
             let status = fault.status.or(fault.cut.then_some(503));
             treatment.status = treatment.status.or(status.and_then(|code| code.try_into().ok()));
         }

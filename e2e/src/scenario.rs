@@ -17,6 +17,7 @@ use tenon_provider_fake::{Fault, Profile, World};
 
 pub use condition::*;
 pub use step::*;
+pub use tenon_provider_fake::Span;
 pub use values::*;
 pub use workload::*;
 
@@ -170,7 +171,7 @@ impl Scenario {
         let mut needs: BTreeSet<_> = settings.into_iter().filter(|(used, _)| *used).map(|(_, need)| need).collect();
         for step in self.all_steps() {
             needs.extend(match step {
-                Step::Fault(_) | Step::Cloud(_) | Step::Interrupt(_) | Step::Terminate(_) => Some(Need::FakeCloud),
+                Step::Fault(_) | Step::World(_) | Step::Launch(_) => Some(Need::FakeCloud),
                 Step::ApiFault(_) => Some(Need::ApiServerFaults),
                 Step::Controller(ControllerAction::OccupyMetricsPort) => Some(Need::HostPorts),
                 _ => None,
@@ -186,7 +187,7 @@ impl Scenario {
 }
 
 impl Step {
-    fn conditions(&self) -> &[Condition] {
+    pub(crate) fn conditions(&self) -> &[Condition] {
         match self {
             Self::Expect(Expect { that, .. }) | Self::Always(that) => that,
             _ => &[],

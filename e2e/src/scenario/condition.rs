@@ -20,7 +20,7 @@ pub enum Condition {
     Claims(ObjectQuery),
     Pools(ObjectQuery),
     NodeClasses(ObjectQuery),
-    /// Instances in the fake cloud that were launched through its API.
+    /// Instances in the fake cloud.
     Instances(InstanceQuery),
     /// The estimated cost of the live instances, in dollars an hour.
     Cost(CostRange),
@@ -73,7 +73,6 @@ pub enum State {
     /// A pod that has not started, or any other object that is not ready.
     Pending,
     /// A pod that runs, or any other object that is ready.
-    #[serde(alias = "ready")]
     Running,
     /// Deleted but not gone.
     Terminating,
@@ -102,8 +101,6 @@ pub struct InstanceQuery {
     pub state: InstanceState,
     #[serde(skip_serializing_if = "is_default")]
     pub instance_type: Option<Pattern>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub vcpus: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub zone: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -200,7 +197,7 @@ pub struct ProbeQuery {
     pub count: Count,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum ProbePath {
     #[serde(rename = "/healthz")]
     Healthz,
@@ -228,15 +225,11 @@ pub struct ReplicaQuery {
     pub count: Count,
 }
 
-/// Reads as `10 pods (app=web, state running)`.
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (noun, count) = match self {
-            Self::Cost(CostRange { min, max }) => {
-                let bounds = [("at least", min), ("at most", max)];
-                let words = bounds.iter().filter_map(|(word, bound)| Some(format!("{word} ${}", (**bound)?)));
-                return write!(f, "an estimated cost of {} an hour", itertools::join(words, " and "));
-            }
+impl Condition {
+    /// What is counted, and how many there must be. A cost has neither.
+    fn counted(&self) -> Option<(&'static str, Count)> {
+        Some(match self {
+            Self::Cost(_) => return None,
             Self::Pods(query) => ("pod", query.count),
             Self::Nodes(query) => ("node", query.count),
             Self::Claims(query) => ("claim", query.count),
@@ -249,8 +242,42 @@ impl fmt::Display for Condition {
             Self::Logs(query) => ("log line", query.count),
             Self::Probe(query) => ("replica", query.count),
             Self::Replicas(query) => ("replica", query.count),
-        };
-        write!(f, "{}", count.of(noun))?;
+        })
+    }
+
+    pub fn count(&self) -> Option<Count> {
+        self.counted().map(|(_, count)| count)
+    }
+
+    /// The marks that `since` and `before` name.
+    pub(crate) fn marks(&self) -> [Option<&String>; 2] {
+        match self {
+            Self::Pods(query)
+            | Self::Nodes(query)
+            | Self::Claims(query)
+            | Self::Pools(query)
+            | Self::NodeClasses(query) => [query.since.as_ref(), query.before.as_ref()],
+            Self::Instances(query) => [query.since.as_ref(), query.before.as_ref()],
+            Self::Calls(CallQuery { since, .. })
+            | Self::Evictions(EvictionQuery { since, .. })
+            | Self::Events(EventQuery { since, .. })
+            | Self::Logs(LogQuery { since, .. }) => [since.as_ref(), None],
+            Self::Cost(_) | Self::Probe(_) | Self::Replicas(_) => [None, None],
+        }
+    }
+}
+
+/// Reads as `10 pods running (app web)`.
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Cost(CostRange { min, max }) = *self {
+            let bounds = [("at least", min), ("at most", max)];
+            let words = bounds.into_iter().filter_map(|(word, bound)| Some(format!("{word} ${}", bound?)));
+            return write!(f, "an estimated cost of {} an hour", itertools::join(words, " and "));
+        }
+        if let Some((noun, count)) = self.counted() {
+            f.write_str(&count.of(noun))?;
+        }
         let Ok(Value::Object(tagged)) = serde_json::to_value(self) else { return Ok(()) };
         let Some((_, Value::Object(mut fields))) = tagged.into_iter().next() else { return Ok(()) };
         fields.remove("count");

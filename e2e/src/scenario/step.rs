@@ -6,10 +6,10 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tenon_provider_fake::{Action, Fault};
+use tenon_provider_fake::Fault;
 
 use super::{
-    Condition, InstanceQuery, Labels, Manifest, ObjectName, Span, Workload, WorkloadKind, in_words, is_default,
+    Condition, Labels, Manifest, ObjectName, Span, Workload, WorkloadKind, in_words, is_default,
 };
 use crate::api_faults::ApiFault;
 
@@ -33,12 +33,10 @@ pub enum Step {
     /// Starts a fault between the controller and the API server.
     ApiFault(ApiFault),
     StopFaults(Faults),
-    /// Changes the cloud from outside.
-    Cloud(Box<Action>),
-    /// Sends instances a spot interruption notice.
-    Interrupt(InstanceQuery),
-    /// Ends instances behind the controller's back.
-    Terminate(InstanceQuery),
+    /// Changes what exists in the cloud: a JSON merge patch on the world, so lists are replaced whole.
+    World(serde_json::Map<String, Value>),
+    /// Starts an instance as somebody other than the controller would.
+    Launch(Launch),
     Controller(ControllerAction),
     /// Changes variables for the controller's next start.
     SetEnv(Labels),
@@ -67,6 +65,12 @@ pub struct Patch {
     /// Fields to remove, as JSON pointers such as `/spec/role`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub remove: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Launch {
+    pub tags: Labels,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -120,7 +124,7 @@ impl fmt::Display for Expect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.that.iter().join(", "))?;
         for (word, span) in [("within", self.within), ("for", self.hold)] {
-            if !span.0.is_zero() {
+            if !span.duration().is_zero() {
                 write!(f, " {word} {span}")?;
             }
         }
@@ -149,13 +153,12 @@ impl fmt::Display for Step {
             Self::Scale(Scale { object, replicas }) => write!(f, "scale {object} to {replicas}"),
             Self::Patch(patch) => write!(f, "patch {}", patch.object),
             Self::Delete(object) => write!(f, "delete {object}"),
-            Self::Fault(fault) => write!(f, "fault: {}", words(fault)),
+            Self::Fault(fault) => write!(f, "fault: {}", fault.name.clone().unwrap_or_else(|| words(fault))),
             Self::ApiFault(fault) => write!(f, "API server fault: {}", words(fault)),
             Self::StopFaults(Faults::All) => f.write_str("stop all faults"),
             Self::StopFaults(Faults::Last) => f.write_str("stop the last fault"),
-            Self::Cloud(action) => write!(f, "in the cloud: {}", words(action)),
-            Self::Interrupt(query) => write!(f, "interrupt {}", Condition::Instances(query.clone())),
-            Self::Terminate(query) => write!(f, "terminate {}", Condition::Instances(query.clone())),
+            Self::World(patch) => write!(f, "change the world's {}", patch.keys().join(" and ")),
+            Self::Launch(launch) => write!(f, "launch an instance from outside ({})", words(&launch.tags)),
             Self::Controller(action) => f.write_str(match action {
                 ControllerAction::Start => "start the controller",
                 ControllerAction::Stop => "stop the controller",

@@ -2,60 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::time::Duration;
 
 use regex::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-
-/// A length of time: `300ms`, `90s`, `1h30m`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Span(pub Duration);
-
-impl Span {
-    const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
-
-    pub const fn seconds(seconds: u64) -> Self {
-        Self(Duration::from_secs(seconds))
-    }
-}
-
-impl TryFrom<String> for Span {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|span| Duration::try_from(span).ok());
-        match parsed {
-            Some(duration) if duration <= Self::LONGEST => Ok(Self(duration)),
-            Some(_) => Err(format!("`{text}` is longer than a year")),
-            None => Err(format!("`{text}` is not a length of time such as 300ms, 90s or 1h30m")),
-        }
-    }
-}
-
-impl From<Span> for String {
-    fn from(span: Span) -> Self {
-        span.to_string()
-    }
-}
-
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let signed = jiff::SignedDuration::try_from(self.0).unwrap_or(jiff::SignedDuration::MAX);
-        f.write_str(&format!("{signed:#}").replace(' ', ""))
-    }
-}
-
-impl JsonSchema for Span {
-    fn schema_name() -> Cow<'static, str> {
-        "Span".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"description": "A length of time: 300ms, 90s, 1h30m.", "type": "string"})
-    }
-}
 
 /// A regular expression, which may match anywhere in the text.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,0 +1,158 @@
+//! The fake cloud as the runner sees it, whether it is in this process or in a container.
+
+use anyhow::{Context, Result, bail};
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tenon_provider_fake::world::Image;
+use tenon_provider_fake::{
+    Builder, Call, FakeCloud, Fault, FaultId, FaultStatus, Instance, LaunchTemplate, Service, World,
+};
+
+use crate::scenario::{Labels, Scenario};
+
+#[derive(Clone, Debug)]
+pub enum CloudControl {
+    InProcess(FakeCloud),
+    Remote(RemoteCloud),
+}
+
+/// A client of the control API.
+#[derive(Clone, Debug)]
+pub struct RemoteCloud {
+    http: reqwest::Client,
+    endpoint: String,
+    token: Option<String>,
+}
+
+/// The scenario's world or, if it has none, one that holds what its manifests select.
+pub fn world_of(scenario: &Scenario) -> World {
+    let objects = scenario.all_objects();
+    match scenario.world.clone() {
+        Some(mut world) if world.adopt_manifests => {
+            world.adopt(&objects);
+            world
+        }
+        Some(world) => world,
+        None => World::for_manifests(&objects),
+    }
+}
+
+/// A fake cloud with the scenario's world and profile, and no faults yet.
+pub fn builder(scenario: &Scenario, seed: u64) -> Builder {
+    FakeCloud::builder().world(world_of(scenario)).profile(scenario.profile).seed(seed)
+}
+
+impl CloudControl {
+    /// `endpoint` is such as `http://127.0.0.1:4566`; `token` is the cloud's `TENON_FAKE_TOKEN`.
+    pub fn over_http(endpoint: &str, token: Option<String>) -> Result<Self> {
+        let http = crate::loopback_client()?;
+        Ok(Self::Remote(RemoteCloud { http, endpoint: endpoint.trim_end_matches('/').to_owned(), token }))
+    }
+
+    pub async fn inject(&self, fault: &Fault) -> Result<FaultId> {
+        match self {
+            Self::InProcess(cloud) => Ok(cloud.inject(fault.clone())?),
+            Self::Remote(cloud) => {
+                let status: FaultStatus = cloud.ask(Method::POST, "faults", Some(json!(fault))).await?;
+                Ok(status.id)
+            }
+        }
+    }
+
+    pub async fn remove_fault(&self, id: FaultId) -> Result<FaultStatus> {
+        match self {
+            Self::InProcess(cloud) => cloud.remove_fault(id).with_context(|| format!("fault {id} is gone")),
+            Self::Remote(cloud) => cloud.ask(Method::DELETE, &format!("faults/{id}"), None).await,
+        }
+    }
+
+    /// Every instance in launch order, terminated ones included.
+    pub async fn instances(&self) -> Result<Vec<Instance>> {
+        match self {
+            Self::InProcess(cloud) => Ok(cloud.instances()),
+            Self::Remote(cloud) => cloud.ask(Method::GET, "instances", None).await,
+        }
+    }
+
+    /// The hourly cost, where asking is much cheaper than listing the instances.
+    pub fn cheap_cost(&self) -> Option<f64> {
+        match self {
+            Self::InProcess(cloud) => Some(cloud.cost_per_hour()),
+            Self::Remote(_) => None,
+        }
+    }
+
+    pub async fn calls_since(&self, sequence: u64) -> Result<Vec<Call>> {
+        match self {
+            Self::InProcess(cloud) => Ok(cloud.calls_since(sequence)),
+            Self::Remote(cloud) => cloud.ask(Method::GET, &format!("calls?since={sequence}"), None).await,
+        }
+    }
+
+    pub async fn launch_templates(&self) -> Result<Vec<LaunchTemplate>> {
+        match self {
+            Self::InProcess(cloud) => Ok(cloud.launch_templates()),
+            Self::Remote(cloud) => cloud.ask(Method::GET, "launch-templates", None).await,
+        }
+    }
+
+    pub async fn world(&self) -> Result<World> {
+        match self {
+            Self::InProcess(cloud) => Ok(cloud.world()),
+            Self::Remote(cloud) => cloud.ask(Method::GET, "world", None).await,
+        }
+    }
+
+    /// Applies a JSON merge patch to the world.
+    pub async fn patch_world(&self, patch: &Value) -> Result<()> {
+        let mut world = json!(self.world().await?);
+        json_patch::merge(&mut world, patch);
+        match self {
+            Self::InProcess(cloud) => {
+                let changed = serde_json::from_value(world)?;
+                Ok(cloud.update_world(|world| *world = changed)?)
+            }
+            Self::Remote(cloud) => cloud.ask::<Value>(Method::PUT, "world", Some(world)).await.map(drop),
+        }
+    }
+
+    /// Starts an instance with these tags, from an image that joins no cluster.
+    pub fn launch(&self, tags: &Labels) -> Result<()> {
+        const IMAGE: &str = "ami-0b757a0de00000000";
+        let Self::InProcess(cloud) = self else { bail!("`launch` needs the `local` or `sim` cluster") };
+        cloud.update_world(|world| {
+            world.images.retain(|image| image.id.as_deref() != Some(IMAGE));
+            let (id, name) = (Some(IMAGE.to_owned()), "bystander".to_owned());
+            world.images.push(Image { id, name, never_joins: true, ..Image::default() });
+        })?;
+        let kind = cloud.instance_types().into_iter().map(|kind| kind.name.to_string());
+        let kind = kind.min_by_key(|name| name != "m5.large").context("the world has no instance type")?;
+        let mut parameters = json!({"ImageId": IMAGE, "InstanceType": kind, "MinCount": "1", "MaxCount": "1"});
+        if !tags.is_empty() {
+            let tags: Vec<_> = tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
+            parameters["TagSpecification"] = json!([{"ResourceType": "instance", "Tag": tags}]);
+        }
+        cloud.call(Service::Ec2, "RunInstances", parameters)?;
+        Ok(())
+    }
+}
+
+impl RemoteCloud {
+    async fn ask<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<Value>) -> Result<T> {
+        let what = format!("{method} /_fake/{path}");
+        let mut request = self.http.request(method, format!("{}/_fake/{path}", self.endpoint));
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        if let Some(body) = body {
+            request = request.json(&body);
+        }
+        let reply = request.send().await.with_context(|| what.clone())?;
+        let status = reply.status();
+        if !status.is_success() {
+            bail!("{what}: {status}: {}", reply.text().await?);
+        }
+        reply.json().await.context(what)
+    }
+}

@@ -1,0 +1,13 @@
+//! The `local` cluster: a real control plane, and the controller, as child processes.
+
+mod backend;
+pub mod binaries;
+mod cluster;
+mod controller;
+mod process;
+mod proxy;
+
+pub use backend::{LocalBackend, Sandbox};
+pub use cluster::LocalCluster;
+pub use controller::{CloudAccess, ControllerCommand};
+pub use process::{Process, Supervisor, free_port};

@@ -1,0 +1,266 @@
+//! The local cluster, the fake cloud and the controller, put together.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use k8s_openapi::api::coordination::v1::Lease;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tenon_provider_fake::{FakeCloud, KubeletOptions, Kubelets, Service};
+
+use super::cluster::{LocalCluster, connect};
+use super::controller::{CloudAccess, ControllerCommand, Slot};
+use super::proxy::Proxy;
+use crate::api_faults::ApiFaults;
+use crate::cloud::{self, CloudControl};
+use crate::harness::{
+    Backend, CLUSTER_NAME, CONTROLLER_NAMESPACE, Environment, Need, ProbeReply, Replica, ReplicaState, Replicas,
+    Stop,
+};
+use crate::objects::Objects;
+use crate::rbac;
+use crate::scenario::Scenario;
+
+/// A pod's default grace period.
+const STOP_DEADLINE: Duration = Duration::from_secs(30);
+
+pub struct LocalBackend {
+    command: ControllerCommand,
+}
+
+impl LocalBackend {
+    pub fn new(command: ControllerCommand) -> Self {
+        Self { command }
+    }
+}
+
+#[async_trait]
+impl Backend for LocalBackend {
+    fn name(&self) -> &'static str {
+        "local"
+    }
+
+    fn supports(&self, need: Need) -> bool {
+        self.command.cloud != CloudAccess::Own || !matches!(need, Need::FakeCloud | Need::WebIdentity)
+    }
+
+    async fn start(&self, scenario: &Scenario, seed: u64) -> Result<Box<dyn Environment>> {
+        Ok(Box::new(Sandbox::start(self.command.clone(), scenario, seed).await?))
+    }
+}
+
+/// A local cluster with the CRDs and the controller's rights, and a fake cloud whose instances join it.
+/// The controller starts with [`Environment::start_controller`].
+pub struct Sandbox {
+    // Dropped in this order, so that nothing outlives what it talks to.
+    slots: Mutex<Vec<Slot>>,
+    occupied: Mutex<Option<TcpListener>>,
+    _proxy: Option<Proxy>,
+    _kubelets: Option<Kubelets>,
+    cloud: Option<CloudControl>,
+    cluster: LocalCluster,
+    command: ControllerCommand,
+    api_faults: ApiFaults,
+    http: reqwest::Client,
+}
+
+impl Sandbox {
+    /// Reads the scenario's `world`, `profile` and `controller`, and applies none of its manifests.
+    pub async fn start(mut command: ControllerCommand, scenario: &Scenario, seed: u64) -> Result<Self> {
+        let fake = match command.cloud {
+            CloudAccess::Own => None,
+            _ => Some(cloud::builder(scenario, seed).start().await?),
+        };
+        let cluster = LocalCluster::with_crds(&command.crds).await?;
+        Objects::new(cluster.client(), &[]).apply(&rbac::objects(&command.crds)?).await?;
+        let options = || KubeletOptions { volumes: true, ..KubeletOptions::default() };
+        let kubelets = fake.as_ref().map(|fake| fake.run_kubelets(cluster.client(), options()));
+
+        let api_faults = ApiFaults::default();
+        let mut kubeconfig = cluster.kubeconfig_for(command.admin);
+        let mut proxy = None;
+        if scenario.needs().contains(&Need::ApiServerFaults) {
+            let started = Proxy::start(connect(kubeconfig).await?, api_faults.clone()).await?;
+            kubeconfig = proxy.insert(started).kubeconfig.clone();
+        }
+        let kubeconfig_path = cluster.folder().join("controller.kubeconfig");
+        fs::write(&kubeconfig_path, kubeconfig.to_string())?;
+
+        let mut env: BTreeMap<_, _> = [
+            ("KUBECONFIG", kubeconfig_path.to_string_lossy().as_ref()),
+            ("CLUSTER_NAME", CLUSTER_NAME),
+            ("CLUSTER_CA_BUNDLE", cluster.authority()),
+            ("SYSTEM_NAMESPACE", CONTROLLER_NAMESPACE),
+            ("LEADER_ELECTION_NAMESPACE", CONTROLLER_NAMESPACE),
+            ("BIND_ADDRESS", "127.0.0.1"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ]
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .into();
+        if let Some(fake) = &fake {
+            env.extend(cloud_env(fake, &mut command));
+            if scenario.controller.web_identity {
+                let token = cluster.folder().join("web-identity-token");
+                fs::write(&token, "a.simulated.token")?;
+                env.retain(|name, _| !["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].contains(&name.as_str()));
+                env.insert("AWS_WEB_IDENTITY_TOKEN_FILE".into(), token.to_string_lossy().into());
+                let role = format!("arn:aws:iam::{}:role/KarpenterControllerRole-{CLUSTER_NAME}", fake.world().account);
+                env.insert("AWS_ROLE_ARN".into(), role);
+            }
+        }
+        env.append(&mut command.env);
+
+        Ok(Self {
+            slots: Mutex::new((0..scenario.controller.replicas).map(Slot::new).collect::<Result<_>>()?),
+            occupied: Mutex::default(),
+            _proxy: proxy,
+            _kubelets: kubelets,
+            cloud: fake.map(CloudControl::InProcess),
+            cluster,
+            command: ControllerCommand { env, ..command },
+            api_faults,
+            http: crate::loopback_client()?,
+        })
+    }
+
+    pub fn cluster(&self) -> &LocalCluster {
+        &self.cluster
+    }
+
+    pub fn fake_cloud(&self) -> Option<&FakeCloud> {
+        match &self.cloud {
+            Some(CloudControl::InProcess(fake)) => Some(fake),
+            _ => None,
+        }
+    }
+
+    /// The first replica's log.
+    pub fn controller_log(&self) -> Option<PathBuf> {
+        Some(self.slots.lock().first()?.log_path(self.cluster.folder()))
+    }
+
+    /// The first replica's process.
+    pub fn controller_id(&self) -> Option<u32> {
+        Some(self.slots.lock().first()?.process.as_ref()?.id())
+    }
+
+    /// Changes what the next start runs, as when one controller takes over from another.
+    pub fn replace_program(&mut self, program: PathBuf, args: Vec<String>) {
+        (self.command.program, self.command.args) = (program, args);
+    }
+
+    async fn leader(&self) -> Result<usize> {
+        let leases = kube::Api::<Lease>::namespaced(self.client(), CONTROLLER_NAMESPACE);
+        let lease = leases.get_opt("karpenter-leader-election").await?;
+        let holder = lease.and_then(|lease| lease.spec?.holder_identity).unwrap_or_default();
+        let slots = self.slots.lock();
+        let named = slots.iter().position(|slot| holder.starts_with(&slot.name));
+        named.or((slots.len() == 1).then_some(0)).with_context(|| format!("no replica is the leader, `{holder}`"))
+    }
+}
+
+/// The variables, and arguments, that lead a controller to the fake cloud and nowhere else.
+fn cloud_env(fake: &FakeCloud, command: &mut ControllerCommand) -> BTreeMap<String, String> {
+    let mut env: BTreeMap<_, _> = fake.env().into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+    env.insert("CLUSTER_NAME".into(), fake.world().cluster.name);
+    if let (CloudAccess::FakeByName, Some(dns)) = (command.cloud, fake.dns_address()) {
+        command.args.push(format!("--dns-server={dns}"));
+        env.extend(Service::ALL.map(|service| {
+            let name = service.name().to_uppercase().replace('-', "_");
+            (format!("AWS_ENDPOINT_URL_{name}"), fake.service_endpoint(service))
+        }));
+    }
+    env
+}
+
+#[async_trait]
+impl Environment for Sandbox {
+    fn client(&self) -> kube::Client {
+        self.cluster.client()
+    }
+
+    fn crds(&self) -> &[Value] {
+        &self.command.crds
+    }
+
+    fn cloud(&self) -> Option<&CloudControl> {
+        self.cloud.as_ref()
+    }
+
+    fn api_faults(&self) -> Option<&ApiFaults> {
+        Some(&self.api_faults)
+    }
+
+    async fn start_controller(&self, env: &BTreeMap<String, String>) -> Result<()> {
+        let supervisor = self.cluster.supervisor();
+        for slot in self.slots.lock().iter_mut() {
+            if !slot.is_running() {
+                let mut command = supervisor.command(&self.command.program);
+                command.args(&self.command.args).envs(&self.command.env).envs(env).envs(slot.configure(env)?);
+                slot.process = Some(supervisor.spawn(&slot.name, &mut command)?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn stop_controller(&self, which: Replicas, how: Stop) -> Result<()> {
+        let only = match which {
+            Replicas::All => None,
+            Replicas::Leader => Some(self.leader().await?),
+        };
+        let processes: Vec<_> = (self.slots.lock().iter_mut().enumerate())
+            .filter(|(index, _)| only.is_none_or(|leader| leader == *index))
+            .filter_map(|(_, slot)| slot.process.take())
+            .collect();
+        if how == Stop::Gracefully {
+            let stops = processes.into_iter().map(|process| process.terminate(STOP_DEADLINE));
+            let stopped = futures::future::join_all(stops).await;
+            ensure!(stopped.iter().all(Option::is_some), "the controller ignored SIGTERM for {STOP_DEADLINE:?}");
+        }
+        Ok(())
+    }
+
+    async fn replicas(&self) -> Result<Vec<Replica>> {
+        self.cluster.check()?;
+        let mut slots = self.slots.lock();
+        let started = slots.iter_mut().filter(|slot| slot.process.is_some());
+        Ok(started
+            .map(|slot| {
+                let state = if slot.is_running() { ReplicaState::Running } else { ReplicaState::Exited };
+                Replica { name: slot.name.clone(), state, restarts: 0 }
+            })
+            .collect())
+    }
+
+    async fn probe(&self, replica: &str, path: &str) -> Result<ProbeReply> {
+        let ports = self.slots.lock().iter().find(|slot| slot.name == replica).map(|slot| slot.ports);
+        let ports = ports.with_context(|| format!("there is no replica {replica}"))?;
+        let port = if path == "/metrics" { ports.metrics } else { ports.health };
+        let reply = self.http.get(format!("http://127.0.0.1:{port}{path}")).send().await?;
+        Ok(ProbeReply { status: reply.status().as_u16(), body: reply.text().await? })
+    }
+
+    async fn take_logs(&self) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        for slot in self.slots.lock().iter_mut() {
+            lines.extend(slot.read_log(self.cluster.folder())?);
+        }
+        Ok(lines)
+    }
+
+    async fn occupy_metrics_port(&self) -> Result<()> {
+        let port = self.slots.lock().first().context("there is no replica")?.default_ports.metrics;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+        *self.occupied.lock() = Some(listener.context("the metrics port is in use; stop the controller first")?);
+        Ok(())
+    }
+
+    async fn shutdown(&self) -> Result<()> {
+        self.stop_controller(Replicas::All, Stop::Kill).await
+    }
+}

@@ -1,0 +1,133 @@
+//! Reading and checking scenario files.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use tenon_controller::manifest;
+
+use super::{Condition, Count, Manifest, Scenario, Step};
+
+/// The most steps that one run may take, with each `repeat` multiplied out.
+const MAX_STEPS: u64 = 100_000;
+const MAX_REPLICAS: u32 = 9;
+const CLUSTERS: [&str; 4] = ["local", "container", "kind", "sim"];
+
+impl Scenario {
+    /// Reads a scenario, and the manifests that it names.
+    pub fn load(path: &Path) -> Result<Self> {
+        let mut scenario: Self = manifest::read_typed(path)?;
+        if scenario.name.is_empty() {
+            scenario.name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        }
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let read = |name: &str| Ok(manifest::read(&[folder.join(name)])?);
+        scenario.finish(&read).with_context(|| path.display().to_string())
+    }
+
+    /// Reads a scenario whose manifests are all inline.
+    pub fn parse(name: &str, text: &str) -> Result<Self> {
+        let mut scenario: Self = manifest::parse_typed(name, text)?;
+        if scenario.name.is_empty() {
+            scenario.name = name.to_owned();
+        }
+        let read = |path: &str| bail!("`{path}` cannot be read, since this scenario is not in a file");
+        scenario.finish(&read).with_context(|| name.to_owned())
+    }
+
+    fn finish(mut self, read: Reader) -> Result<Self> {
+        inline(&mut self.manifests, read).context("manifests")?;
+        inline_steps(&mut self.steps, read)?;
+        self.validate()?;
+        Ok(self)
+    }
+
+    /// Finds the mistakes that would otherwise show only in the middle of a run, or never.
+    pub fn validate(&self) -> Result<()> {
+        ensure!(!self.steps.is_empty(), "the scenario has no steps");
+        ensure!(length(&self.steps) <= MAX_STEPS, "the scenario takes more than {MAX_STEPS} steps");
+        ensure!(
+            (1..=MAX_REPLICAS).contains(&self.controller.replicas),
+            "controller.replicas must be from 1 to {MAX_REPLICAS}"
+        );
+        if let Some(unknown) = self.clusters.iter().find(|name| !CLUSTERS.contains(&name.as_str())) {
+            bail!("clusters: `{unknown}` is not one of {}", CLUSTERS.join(", "));
+        }
+        let mut marks = BTreeSet::new();
+        for step in self.all_steps() {
+            check_step(step, &marks).with_context(|| format!("step `{step}`"))?;
+            if let Step::Mark(name) = step {
+                marks.insert(name.as_str());
+            }
+        }
+        Ok(())
+    }
+}
+
+type Reader<'a> = &'a dyn Fn(&str) -> Result<Vec<manifest::Manifest>>;
+
+fn inline(manifests: &mut Vec<Manifest>, read: Reader) -> Result<()> {
+    for entry in std::mem::take(manifests) {
+        match entry {
+            Manifest::Path(path) => {
+                let objects = read(&path)?;
+                ensure!(!objects.is_empty(), "`{path}` holds no Kubernetes object");
+                manifests.extend(objects.into_iter().map(|object| Manifest::Object(object.value)));
+            }
+            Manifest::Object(object) => {
+                let complete = ["apiVersion", "kind"].iter().all(|key| object.get(key).is_some_and(Value::is_string));
+                ensure!(complete, "expected a path, or an object with apiVersion and kind, and found {object}");
+                manifests.push(Manifest::Object(object));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn inline_steps(steps: &mut [Step], read: Reader) -> Result<()> {
+    steps.iter_mut().enumerate().try_for_each(|(index, step)| {
+        match step {
+            Step::Apply(manifests) => inline(manifests, read),
+            Step::Repeat(repeat) => inline_steps(&mut repeat.steps, read),
+            _ => Ok(()),
+        }
+        .with_context(|| format!("steps[{index}]"))
+    })
+}
+
+fn length(steps: &[Step]) -> u64 {
+    let each = steps.iter().map(|step| match step {
+        Step::Repeat(repeat) => length(&repeat.steps).max(1).saturating_mul(repeat.times.into()),
+        _ => 1,
+    });
+    each.fold(0, u64::saturating_add)
+}
+
+fn check_step(step: &Step, marks: &BTreeSet<&str>) -> Result<()> {
+    match step {
+        Step::Expect(_) | Step::Always(_) => ensure!(!step.conditions().is_empty(), "it has no conditions"),
+        Step::ApiFault(fault) => {
+            ensure!(fault.status.is_none_or(|code| (400..600).contains(&code)), "status must be from 400 to 599");
+            let delays = !(fault.latency.duration() + fault.reply_latency.duration()).is_zero();
+            ensure!(delays || fault.cut || fault.status.is_some(), "give latency, replyLatency, status or cut");
+        }
+        Step::Patch(patch) => {
+            let pointers = patch.remove.iter().all(|pointer| pointer.starts_with('/'));
+            ensure!(pointers, "remove takes JSON pointers, such as /spec/role");
+        }
+        _ => {}
+    }
+    for condition in step.conditions() {
+        if let Some(mark) = condition.marks().into_iter().flatten().find(|mark| !marks.contains(mark.as_str())) {
+            bail!("no earlier step is `mark: {mark}`");
+        }
+        match (condition.count(), condition) {
+            (Some(Count::Between { min: 0, max: None }), _) => bail!("a count with no bound is always met"),
+            (Some(Count::Between { min, max: Some(max) }), _) => ensure!(min <= max, "min is above max"),
+            (_, Condition::Cost(range)) => ensure!(range.min.or(range.max).is_some(), "cost needs min or max"),
+            _ => {}
+        }
+    }
+    Ok(())
+}
