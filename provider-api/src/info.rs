@@ -17,6 +17,8 @@ pub struct ProviderInfo {
     pub well_known_labels: BTreeSet<SmolStr>,
     /// Other names of well-known labels, each with the name that it stands for.
     pub label_aliases: BTreeMap<SmolStr, SmolStr>,
+    /// In-tree volume provisioners, each with the CSI driver that now serves it.
+    pub volume_driver_aliases: BTreeMap<SmolStr, SmolStr>,
     pub repair_rules: Vec<RepairRule>,
     pub abilities: Abilities,
     /// How often a node class is resolved again.
@@ -41,6 +43,7 @@ impl ProviderInfo {
             node_class,
             well_known_labels: labels::WELL_KNOWN.map(SmolStr::new_static).into(),
             label_aliases: labels::ALIASES.map(|(alias, key)| (alias.into(), key.into())).into(),
+            volume_driver_aliases: BTreeMap::new(),
             repair_rules: vec![not_ready("False"), not_ready("Unknown")],
             abilities: Abilities::default(),
             refresh: Duration::from_mins(1),
