@@ -76,7 +76,8 @@ impl ApiFaults {
         let mut state = self.0.lock();
         let mut treatment = Treatment { cut: state.cut.clone(), ..Treatment::default() };
         for fault in state.faults.iter_mut().flatten() {
-            let matches = fault.request.as_ref().is_none_or(|pattern| pattern.is_in(&format!("{method} {path}")));
+            let matches =
+                fault.request.as_ref().is_none_or(|pattern| pattern.is_in(&format!("{method} {path}")));
             if !matches || fault.times == Some(0) {
                 continue;
             }

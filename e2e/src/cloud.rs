@@ -4,7 +4,6 @@ use anyhow::{Context, Result, bail};
 use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tenon_provider_fake::world::Image;
 use tenon_provider_fake::{
     Builder, Call, FakeCloud, Fault, FaultId, FaultStatus, Instance, LaunchTemplate, Service, World,
 };
@@ -97,44 +96,38 @@ impl CloudControl {
         }
     }
 
-    pub async fn world(&self) -> Result<World> {
-        match self {
-            Self::InProcess(cloud) => Ok(cloud.world()),
-            Self::Remote(cloud) => cloud.ask(Method::GET, "world", None).await,
-        }
-    }
-
     /// Applies a JSON merge patch to the world.
     pub async fn patch_world(&self, patch: &Value) -> Result<()> {
-        let mut world = json!(self.world().await?);
-        json_patch::merge(&mut world, patch);
         match self {
             Self::InProcess(cloud) => {
+                let mut world = json!(cloud.world());
+                json_patch::merge(&mut world, patch);
                 let changed = serde_json::from_value(world)?;
                 Ok(cloud.update_world(|world| *world = changed)?)
             }
-            Self::Remote(cloud) => cloud.ask::<Value>(Method::PUT, "world", Some(world)).await.map(drop),
+            Self::Remote(cloud) => {
+                cloud.ask::<Value>(Method::PATCH, "world", Some(patch.clone())).await.map(drop)
+            }
         }
     }
 
-    /// Starts an instance with these tags, from an image that joins no cluster.
-    pub fn launch(&self, tags: &Labels) -> Result<()> {
-        const IMAGE: &str = "ami-0b757a0de00000000";
-        let Self::InProcess(cloud) = self else { bail!("`launch` needs the `local` or `sim` cluster") };
-        cloud.update_world(|world| {
-            world.images.retain(|image| image.id.as_deref() != Some(IMAGE));
-            let (id, name) = (Some(IMAGE.to_owned()), "bystander".to_owned());
-            world.images.push(Image { id, name, never_joins: true, ..Image::default() });
-        })?;
-        let kind = cloud.instance_types().into_iter().map(|kind| kind.name.to_string());
-        let kind = kind.min_by_key(|name| name != "m5.large").context("the world has no instance type")?;
-        let mut parameters = json!({"ImageId": IMAGE, "InstanceType": kind, "MinCount": "1", "MaxCount": "1"});
+    /// Starts an `m5.large` with these tags. It has no user data, so it joins no cluster.
+    pub async fn launch(&self, tags: &Labels) -> Result<()> {
+        const IMAGE: &str = "resolve:ssm:/aws/service/eks/optimized-ami/1.34/amazon-linux-2023/x86_64/standard/recommended/image_id";
+        let mut parameters =
+            json!({"ImageId": IMAGE, "InstanceType": "m5.large", "MinCount": "1", "MaxCount": "1"});
         if !tags.is_empty() {
             let tags: Vec<_> = tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
             parameters["TagSpecification"] = json!([{"ResourceType": "instance", "Tag": tags}]);
         }
-        cloud.call(Service::Ec2, "RunInstances", parameters)?;
-        Ok(())
+        match self {
+            Self::InProcess(cloud) => Ok(cloud.call(Service::Ec2, "RunInstances", parameters).map(drop)?),
+            Self::Remote(cloud) => {
+                let call =
+                    json!({"service": Service::Ec2, "action": "RunInstances", "parameters": parameters});
+                cloud.ask::<Value>(Method::POST, "call", Some(call)).await.map(drop)
+            }
+        }
     }
 }
 

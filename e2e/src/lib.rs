@@ -24,5 +24,9 @@ fn install_crypto() {
 /// An HTTP client for servers on this machine, which ignores the user's proxy settings.
 fn loopback_client() -> reqwest::Result<reqwest::Client> {
     install_crypto();
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(std::time::Duration::from_secs(30)).build()
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .timeout(std::time::Duration::from_secs(30))
+        .build()
 }

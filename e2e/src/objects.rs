@@ -48,7 +48,8 @@ const BUILT_IN: [(&str, &str, Scope); 31] = {
 };
 
 /// Kinds that send the API server's requests to a pod, which on a simulated node answers none.
-const NEED_A_REAL_POD: [&str; 3] = ["APIService", "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"];
+const NEED_A_REAL_POD: [&str; 3] =
+    ["APIService", "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"];
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -67,7 +68,8 @@ pub struct Objects {
 impl Objects {
     /// Knows the built-in kinds and those of `crds`.
     pub fn new(client: kube::Client, crds: &[Value]) -> Self {
-        let built_in = BUILT_IN.iter().filter_map(|(version, kind, scope)| Some((guess(version, kind)?, *scope)));
+        let built_in =
+            BUILT_IN.iter().filter_map(|(version, kind, scope)| Some((guess(version, kind)?, *scope)));
         Self { client, kinds: built_in.chain(crds.iter().filter_map(defined_by)).collect() }
     }
 
@@ -90,7 +92,10 @@ impl Objects {
             } else if !self.apply_one(object).await.with_context(|| format!("cannot apply {kind} {name}"))? {
                 // A pool or class in an old API version must not vanish with only a note.
                 if self.kinds().any(|known| known.kind == kind) {
-                    bail!("cannot apply {kind} {name}: the cluster does not serve {}", text(object, "/apiVersion"));
+                    bail!(
+                        "cannot apply {kind} {name}: the cluster does not serve {}",
+                        text(object, "/apiVersion")
+                    );
                 }
                 notes.push(format!("left out {kind} {name}: the cluster has no such kind"));
             }
@@ -138,7 +143,8 @@ impl Objects {
         for _ in 0..600 {
             let crd = self.send(Method::GET, address, None).await.map_err(plain)?;
             let mut conditions = crd["status"]["conditions"].as_array().into_iter().flatten();
-            if conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True") {
+            if conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+            {
                 return Ok(());
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
@@ -157,10 +163,15 @@ impl Objects {
 
     async fn each(&self, name: &ObjectName, method: Method, body: &Value) -> Result<()> {
         let mut kinds = self.kinds.iter();
-        let Some((resource, scope)) = kinds.find(|(known, _)| known.kind.eq_ignore_ascii_case(&name.kind)) else {
+        let Some((resource, scope)) = kinds.find(|(known, _)| known.kind.eq_ignore_ascii_case(&name.kind))
+        else {
             let known: Vec<_> = self.kinds().map(|known| known.kind.to_lowercase()).collect();
             let hint = tenon_controller::manifest::closest(&name.kind, known.iter().map(String::as_str));
-            bail!("unknown kind `{}`{}", name.kind, hint.map(|kind| format!("; write `{kind}`")).unwrap_or_default());
+            bail!(
+                "unknown kind `{}`{}",
+                name.kind,
+                hint.map(|kind| format!("; write `{kind}`")).unwrap_or_default()
+            );
         };
         let collection = path(resource, *scope, name.namespace.as_deref());
         if name.name != "*" {
@@ -206,7 +217,8 @@ fn guess(api_version: &str, kind: &str) -> Option<ApiResource> {
 fn defined_by(crd: &Value) -> Option<(ApiResource, Scope)> {
     let spec = &crd.get("spec").filter(|_| crd["kind"] == "CustomResourceDefinition")?;
     let stored = spec["versions"].as_array()?.iter().find(|version| version["storage"] == true)?;
-    let kind = GroupVersion::gv(text(spec, "/group"), text(stored, "/name")).with_kind(text(spec, "/names/kind"));
+    let kind =
+        GroupVersion::gv(text(spec, "/group"), text(stored, "/name")).with_kind(text(spec, "/names/kind"));
     let scope = if spec["scope"] == "Cluster" { Scope::Cluster } else { Scope::Namespaced };
     Some((ApiResource::from_gvk_with_plural(&kind, text(spec, "/names/plural")), scope))
 }
@@ -216,7 +228,9 @@ fn path(resource: &ApiResource, scope: Scope, namespace: Option<&str>) -> String
     let (version, plural) = (&resource.api_version, &resource.plural);
     match scope {
         Scope::Cluster => format!("/{root}/{version}/{plural}"),
-        Scope::Namespaced => format!("/{root}/{version}/namespaces/{}/{plural}", namespace.unwrap_or("default")),
+        Scope::Namespaced => {
+            format!("/{root}/{version}/namespaces/{}/{plural}", namespace.unwrap_or("default"))
+        }
     }
 }
 

@@ -18,8 +18,10 @@ struct Rules {
 /// Roles and bindings for the controller's service account. The node class of another provider,
 /// found in `crds`, gets the rights that the chart gives to its own.
 pub fn objects(crds: &[Value]) -> Result<Vec<Value>> {
-    let mut rules: Rules =
-        tenon_controller::manifest::parse_typed("rbac.yaml", include_str!("../charts/tenon/files/rbac.yaml"))?;
+    let mut rules: Rules = tenon_controller::manifest::parse_typed(
+        "rbac.yaml",
+        include_str!("../charts/tenon/files/rbac.yaml"),
+    )?;
     for crd in crds {
         let (group, plural) = (text(crd, "/spec/group"), text(crd, "/spec/names/plural"));
         if !rules.cluster.iter().any(|rule| rule["apiGroups"][0] == group) {

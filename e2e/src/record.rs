@@ -164,3 +164,19 @@ pub struct LogLine {
     pub at: f64,
     pub text: String,
 }
+
+/// Seconds as `MM:SS`, or as `H:MM:SS` from an hour on.
+pub fn stopwatch(seconds: f64) -> String {
+    let seconds = seconds as u64;
+    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
+        (0, minutes, seconds) => format!("{minutes:02}:{seconds:02}"),
+        (hours, minutes, seconds) => format!("{hours}:{minutes:02}:{seconds:02}"),
+    }
+}
+
+impl std::fmt::Display for Event {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let parts = [&self.object, &self.reason, &self.message].into_iter().filter(|part| !part.is_empty());
+        write!(f, "{} {}", stopwatch(self.at), itertools::join(parts, " "))
+    }
+}

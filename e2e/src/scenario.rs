@@ -168,7 +168,8 @@ impl Scenario {
             (self.controller.web_identity, Need::WebIdentity),
             (self.controller.host_network, Need::HostPorts),
         ];
-        let mut needs: BTreeSet<_> = settings.into_iter().filter(|(used, _)| *used).map(|(_, need)| need).collect();
+        let mut needs: BTreeSet<_> =
+            settings.into_iter().filter(|(used, _)| *used).map(|(_, need)| need).collect();
         for step in self.all_steps() {
             needs.extend(match step {
                 Step::Fault(_) | Step::World(_) | Step::Launch(_) => Some(Need::FakeCloud),

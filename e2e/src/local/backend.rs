@@ -19,8 +19,8 @@ use super::proxy::Proxy;
 use crate::api_faults::ApiFaults;
 use crate::cloud::{self, CloudControl};
 use crate::harness::{
-    Backend, CLUSTER_NAME, CONTROLLER_NAMESPACE, Environment, Need, ProbeReply, Replica, ReplicaState, Replicas,
-    Stop,
+    Backend, CLUSTER_NAME, CONTROLLER_NAMESPACE, Environment, Need, ProbeReply, Replica, ReplicaState,
+    Replicas, Stop,
 };
 use crate::objects::Objects;
 use crate::rbac;
@@ -107,9 +107,14 @@ impl Sandbox {
             if scenario.controller.web_identity {
                 let token = cluster.folder().join("web-identity-token");
                 fs::write(&token, "a.simulated.token")?;
-                env.retain(|name, _| !["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].contains(&name.as_str()));
+                env.retain(|name, _| {
+                    !["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].contains(&name.as_str())
+                });
                 env.insert("AWS_WEB_IDENTITY_TOKEN_FILE".into(), token.to_string_lossy().into());
-                let role = format!("arn:aws:iam::{}:role/KarpenterControllerRole-{CLUSTER_NAME}", fake.world().account);
+                let role = format!(
+                    "arn:aws:iam::{}:role/KarpenterControllerRole-{CLUSTER_NAME}",
+                    fake.world().account
+                );
                 env.insert("AWS_ROLE_ARN".into(), role);
             }
         }
@@ -160,13 +165,16 @@ impl Sandbox {
         let holder = lease.and_then(|lease| lease.spec?.holder_identity).unwrap_or_default();
         let slots = self.slots.lock();
         let named = slots.iter().position(|slot| holder.starts_with(&slot.name));
-        named.or((slots.len() == 1).then_some(0)).with_context(|| format!("no replica is the leader, `{holder}`"))
+        named
+            .or((slots.len() == 1).then_some(0))
+            .with_context(|| format!("no replica is the leader, `{holder}`"))
     }
 }
 
 /// The variables, and arguments, that lead a controller to the fake cloud and nowhere else.
 fn cloud_env(fake: &FakeCloud, command: &mut ControllerCommand) -> BTreeMap<String, String> {
-    let mut env: BTreeMap<_, _> = fake.env().into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+    let mut env: BTreeMap<_, _> =
+        fake.env().into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
     env.insert("CLUSTER_NAME".into(), fake.world().cluster.name);
     if let (CloudAccess::FakeByName, Some(dns)) = (command.cloud, fake.dns_address()) {
         command.args.push(format!("--dns-server={dns}"));
@@ -220,7 +228,10 @@ impl Environment for Sandbox {
         if how == Stop::Gracefully {
             let stops = processes.into_iter().map(|process| process.terminate(STOP_DEADLINE));
             let stopped = futures::future::join_all(stops).await;
-            ensure!(stopped.iter().all(Option::is_some), "the controller ignored SIGTERM for {STOP_DEADLINE:?}");
+            ensure!(
+                stopped.iter().all(Option::is_some),
+                "the controller ignored SIGTERM for {STOP_DEADLINE:?}"
+            );
         }
         Ok(())
     }
@@ -256,7 +267,8 @@ impl Environment for Sandbox {
     async fn occupy_metrics_port(&self) -> Result<()> {
         let port = self.slots.lock().first().context("there is no replica")?.default_ports.metrics;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-        *self.occupied.lock() = Some(listener.context("the metrics port is in use; stop the controller first")?);
+        *self.occupied.lock() =
+            Some(listener.context("the metrics port is in use; stop the controller first")?);
         Ok(())
     }
 

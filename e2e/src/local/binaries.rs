@@ -119,7 +119,8 @@ impl Package {
         let reply = client.get(url).send().await?.error_for_status()?;
 
         let style = ProgressStyle::with_template("fetching {msg} {bar:24} {bytes}/{total_bytes}")?;
-        let bar = ProgressBar::new(reply.content_length().unwrap_or(0)).with_style(style).with_message(self.file);
+        let bar =
+            ProgressBar::new(reply.content_length().unwrap_or(0)).with_style(style).with_message(self.file);
         if bar.is_hidden() {
             eprintln!("fetching {}", self.file);
         }

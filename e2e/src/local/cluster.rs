@@ -64,10 +64,17 @@ impl LocalCluster {
         cluster.await_ready("/readyz").await?;
         cluster.await_ready("/api/v1/namespaces/default").await?;
         Objects::new(cluster.client(), &[]).apply(crds).await?;
-        let shared =
-            ["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=2000"];
+        let shared = [
+            "--kubeconfig=kubeconfig",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=2000",
+        ];
         cluster.spawn("kube-scheduler", &shared).await?;
-        cluster.spawn("kube-controller-manager", &[&shared[..], &["--flex-volume-plugin-dir=plugins"]].concat()).await?;
+        cluster
+            .spawn("kube-controller-manager", &[&shared[..], &["--flex-volume-plugin-dir=plugins"]].concat())
+            .await?;
         // Only kube-controller-manager creates this, so it is at work by then.
         cluster.await_ready("/api/v1/namespaces/default/serviceaccounts/default").await?;
         Ok(cluster)
@@ -242,7 +249,8 @@ pub(super) fn kubeconfig(cluster: Value, user: Value) -> Value {
 pub(super) async fn connect(kubeconfig: Value) -> Result<kube::Client> {
     crate::install_crypto();
     let options = kube::config::KubeConfigOptions::default();
-    let mut config = kube::Config::from_custom_kubeconfig(serde_json::from_value(kubeconfig)?, &options).await?;
+    let mut config =
+        kube::Config::from_custom_kubeconfig(serde_json::from_value(kubeconfig)?, &options).await?;
     config.proxy_url = None;
     config.default_retry = false;
     Ok(config.try_into()?)

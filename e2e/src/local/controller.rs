@@ -39,7 +39,11 @@ pub enum CloudAccess {
 impl ControllerCommand {
     /// `tenon controller`.
     pub fn tenon(program: impl Into<PathBuf>, crds: Vec<Value>) -> Self {
-        Self { args: vec!["controller".to_owned()], cloud: CloudAccess::FakeByName, ..Self::other(program, crds) }
+        Self {
+            args: vec!["controller".to_owned()],
+            cloud: CloudAccess::FakeByName,
+            ..Self::other(program, crds)
+        }
     }
 
     /// Stock Karpenter for AWS. It listens on every interface.
@@ -73,13 +77,20 @@ pub(super) struct Ports {
 impl Slot {
     pub fn new(index: u32) -> Result<Self> {
         let ports = Ports { metrics: free_port()?, health: free_port()? };
-        Ok(Self { name: format!("controller-{index}"), process: None, default_ports: ports, ports, log: None })
+        Ok(Self {
+            name: format!("controller-{index}"),
+            process: None,
+            default_ports: ports,
+            ports,
+            log: None,
+        })
     }
 
     /// The replica's own variables. A scenario's ports take the place of the default ones.
     pub fn configure(&mut self, env: &BTreeMap<String, String>) -> Result<[(&'static str, String); 3]> {
         let port = |name: &str, default: u16| {
-            env.get(name).map_or(Ok(default), |text| text.parse().with_context(|| format!("{name} is `{text}`")))
+            env.get(name)
+                .map_or(Ok(default), |text| text.parse().with_context(|| format!("{name} is `{text}`")))
         };
         self.ports = Ports {
             metrics: port("METRICS_PORT", self.default_ports.metrics)?,

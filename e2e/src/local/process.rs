@@ -56,7 +56,10 @@ impl Supervisor {
     /// neither the user's kubeconfig nor their cloud credentials.
     pub fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("HOME", self.folder()).envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+            .env_clear()
+            .env("HOME", self.folder())
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command
     }
 

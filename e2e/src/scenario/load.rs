@@ -76,8 +76,12 @@ fn inline(manifests: &mut Vec<Manifest>, read: Reader) -> Result<()> {
                 manifests.extend(objects.into_iter().map(|object| Manifest::Object(object.value)));
             }
             Manifest::Object(object) => {
-                let complete = ["apiVersion", "kind"].iter().all(|key| object.get(key).is_some_and(Value::is_string));
-                ensure!(complete, "expected a path, or an object with apiVersion and kind, and found {object}");
+                let complete =
+                    ["apiVersion", "kind"].iter().all(|key| object.get(key).is_some_and(Value::is_string));
+                ensure!(
+                    complete,
+                    "expected a path, or an object with apiVersion and kind, and found {object}"
+                );
                 manifests.push(Manifest::Object(object));
             }
         }
@@ -108,9 +112,15 @@ fn check_step(step: &Step, marks: &BTreeSet<&str>) -> Result<()> {
     match step {
         Step::Expect(_) | Step::Always(_) => ensure!(!step.conditions().is_empty(), "it has no conditions"),
         Step::ApiFault(fault) => {
-            ensure!(fault.status.is_none_or(|code| (400..600).contains(&code)), "status must be from 400 to 599");
+            ensure!(
+                fault.status.is_none_or(|code| (400..600).contains(&code)),
+                "status must be from 400 to 599"
+            );
             let delays = !(fault.latency.duration() + fault.reply_latency.duration()).is_zero();
-            ensure!(delays || fault.cut || fault.status.is_some(), "give latency, replyLatency, status or cut");
+            ensure!(
+                delays || fault.cut || fault.status.is_some(),
+                "give latency, replyLatency, status or cut"
+            );
         }
         Step::Patch(patch) => {
             let pointers = patch.remove.iter().all(|pointer| pointer.starts_with('/'));
@@ -119,13 +129,17 @@ fn check_step(step: &Step, marks: &BTreeSet<&str>) -> Result<()> {
         _ => {}
     }
     for condition in step.conditions() {
-        if let Some(mark) = condition.marks().into_iter().flatten().find(|mark| !marks.contains(mark.as_str())) {
+        if let Some(mark) =
+            condition.marks().into_iter().flatten().find(|mark| !marks.contains(mark.as_str()))
+        {
             bail!("no earlier step is `mark: {mark}`");
         }
         match (condition.count(), condition) {
             (Some(Count::Between { min: 0, max: None }), _) => bail!("a count with no bound is always met"),
             (Some(Count::Between { min, max: Some(max) }), _) => ensure!(min <= max, "min is above max"),
-            (_, Condition::Cost(range)) => ensure!(range.min.or(range.max).is_some(), "cost needs min or max"),
+            (_, Condition::Cost(range)) => {
+                ensure!(range.min.or(range.max).is_some(), "cost needs min or max")
+            }
             _ => {}
         }
     }

@@ -8,9 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tenon_provider_fake::Fault;
 
-use super::{
-    Condition, Labels, Manifest, ObjectName, Span, Workload, WorkloadKind, in_words, is_default,
-};
+use super::{Condition, Labels, Manifest, ObjectName, Span, Workload, WorkloadKind, in_words, is_default};
 use crate::api_faults::ApiFault;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -148,7 +146,11 @@ impl fmt::Display for Step {
                     WorkloadKind::DaemonSet => f.write_str(" on every node")?,
                     _ => write!(f, " × {}", workload.replicas.unwrap_or(1))?,
                 }
-                if workload.requests.is_empty() { Ok(()) } else { write!(f, " ({})", words(&workload.requests)) }
+                if workload.requests.is_empty() {
+                    Ok(())
+                } else {
+                    write!(f, " ({})", words(&workload.requests))
+                }
             }
             Self::Scale(Scale { object, replicas }) => write!(f, "scale {object} to {replicas}"),
             Self::Patch(patch) => write!(f, "patch {}", patch.object),

@@ -71,10 +71,13 @@ impl Workload {
         let template = json!({"metadata": {"labels": labels, "annotations": self.annotations}, "spec": spec});
         let (selector, replicas) = (json!({"matchLabels": labels}), self.replicas.unwrap_or(1));
         let (api_version, mut object) = match self.kind {
-            WorkloadKind::Deployment => {
-                ("apps/v1", json!({"spec": {"replicas": replicas, "selector": selector, "template": template}}))
+            WorkloadKind::Deployment => (
+                "apps/v1",
+                json!({"spec": {"replicas": replicas, "selector": selector, "template": template}}),
+            ),
+            WorkloadKind::DaemonSet => {
+                ("apps/v1", json!({"spec": {"selector": selector, "template": template}}))
             }
-            WorkloadKind::DaemonSet => ("apps/v1", json!({"spec": {"selector": selector, "template": template}})),
             WorkloadKind::Job => (
                 "batch/v1",
                 json!({"spec": {"parallelism": replicas, "completions": replicas, "template": template}}),

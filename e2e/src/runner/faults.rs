@@ -1,0 +1,75 @@
+//! The faults that a run has started.
+
+use anyhow::{Context, Result};
+use tenon_provider_fake::{Effect, Fault, FaultId};
+
+use super::Run;
+use crate::api_faults::ApiFault;
+use crate::record::{CheckKind, FaultWindow, Verdict};
+
+pub struct ActiveFault {
+    handle: Handle,
+    /// `to` is when it would end by itself.
+    window: FaultWindow,
+}
+
+enum Handle {
+    Cloud(FaultId),
+    ApiServer(usize),
+}
+
+impl Run<'_> {
+    pub(super) async fn start_fault(&mut self, fault: &Fault) -> Result<()> {
+        let id = self.cloud()?.inject(fault).await?;
+        let from = self.monitor.now() + fault.after.duration().as_secs_f64();
+        let to = fault.lasts.map_or(f64::INFINITY, |span| from + span.duration().as_secs_f64());
+        if matches!(fault.effect, Effect::Event { .. } | Effect::Outage) {
+            self.meddling.first_strike =
+                Some(self.meddling.first_strike.map_or(from, |first| first.min(from)));
+        }
+        let label =
+            fault.name.clone().unwrap_or_else(|| crate::scenario::in_words(&serde_json::json!(fault)));
+        self.faults.push(ActiveFault { handle: Handle::Cloud(id), window: FaultWindow { label, from, to } });
+        Ok(())
+    }
+
+    pub(super) fn start_api_fault(&mut self, fault: &ApiFault, label: String) -> Result<()> {
+        let faults =
+            self.monitor.environment.api_faults().context("this cluster has no API server faults")?;
+        let window = FaultWindow { label, from: self.monitor.now(), to: f64::INFINITY };
+        self.faults.push(ActiveFault { handle: Handle::ApiServer(faults.add(fault.clone())), window });
+        Ok(())
+    }
+
+    pub(super) async fn stop_all_faults(&mut self) -> Result<()> {
+        while !self.faults.is_empty() {
+            self.stop_last_fault().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn stop_last_fault(&mut self) -> Result<()> {
+        let ActiveFault { handle, mut window } = self.faults.pop().context("no fault is on")?;
+        window.to = window.to.min(self.monitor.now());
+        if window.from <= window.to {
+            self.record.faults.push(window.clone());
+        }
+        match handle {
+            Handle::ApiServer(number) => {
+                self.monitor.environment.api_faults().inspect(|faults| faults.remove(number));
+            }
+            Handle::Cloud(id) => {
+                if self.cloud()?.remove_fault(id).await?.hits == 0 {
+                    let detail = "it never took effect, so it tested nothing".to_owned();
+                    self.check(
+                        format!("fault: {}", window.label),
+                        CheckKind::Harness,
+                        Verdict::Skipped,
+                        detail,
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+}

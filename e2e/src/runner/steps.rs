@@ -1,0 +1,237 @@
+//! Carrying out a scenario's steps.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::observed::{Hold, Miss};
+use super::{Outcome, Run, Update};
+use crate::harness::{Replicas, Stop};
+use crate::observe::PLANTED_TAG;
+use crate::record::{Check, CheckKind, StepRecord, Verdict};
+use crate::scenario::{Condition, ControllerAction, Expect, Faults, Manifest, Patch, Scale, Step, Workload};
+
+impl Run<'_> {
+    /// `round` counts the turns of the innermost `repeat`, from 1.
+    pub(super) async fn steps(&mut self, steps: &[Step], round: Option<u32>) -> Result<Outcome> {
+        for step in steps {
+            let outcome = match step {
+                Step::Repeat(repeat) => self.repeat(repeat.times, &repeat.steps).await?,
+                Step::Deploy(workload) => {
+                    let name = workload.name.replace("{n}", &round.unwrap_or(1).to_string());
+                    self.step(&Step::Deploy(Workload { name, ..workload.clone() })).await?
+                }
+                _ => self.step(step).await?,
+            };
+            if outcome == Outcome::Failed || self.a_hold_is_broken() {
+                return Ok(Outcome::Failed);
+            }
+        }
+        Ok(Outcome::Passed)
+    }
+
+    async fn repeat(&mut self, times: u32, steps: &[Step]) -> Result<Outcome> {
+        for round in 1..=times {
+            if Box::pin(self.steps(steps, Some(round))).await? == Outcome::Failed {
+                return Ok(Outcome::Failed);
+            }
+        }
+        Ok(Outcome::Passed)
+    }
+
+    async fn step(&mut self, step: &Step) -> Result<Outcome> {
+        let at = self.monitor.now();
+        self.progress.update(Update::Step { at, step });
+        let outcome = self.carry_out(step, at).await.with_context(|| step.to_string());
+        self.record.steps.push(StepRecord { at, duration: self.monitor.now() - at, text: step.to_string() });
+        outcome
+    }
+
+    async fn carry_out(&mut self, step: &Step, at: f64) -> Result<Outcome> {
+        if matches!(
+            step,
+            Step::Apply(_) | Step::Deploy(_) | Step::Scale(_) | Step::Patch(_) | Step::Delete(_)
+        ) {
+            self.meddling.writes.push(at);
+        }
+        match step {
+            Step::Say(_) | Step::Repeat(_) => {}
+            Step::Mark(name) => {
+                // Lines are stamped when they are read, so those from before the mark are read first.
+                let _ = self.monitor.poll_controller(None).await;
+                self.monitor.observed.lock().marks.insert(name.clone(), self.monitor.now());
+                sleep(Duration::from_millis(1)).await;
+            }
+            Step::Apply(manifests) => self.apply(manifests).await?,
+            Step::Deploy(workload) => self.apply(&[Manifest::Object(workload.manifest())]).await?,
+            Step::Scale(Scale { object, replicas }) => {
+                self.objects.patch(object, &json!({"spec": {"replicas": replicas}})).await?;
+            }
+            Step::Patch(patch) => self.objects.patch(&patch.object, &merge_patch(patch)).await?,
+            Step::Delete(object) => {
+                self.meddling.deleted.push((at, object.to_string()));
+                self.objects.delete(object).await?;
+            }
+            Step::Fault(fault) => self.start_fault(fault).await?,
+            Step::ApiFault(fault) => self.start_api_fault(fault, step.to_string())?,
+            Step::StopFaults(Faults::All) => self.stop_all_faults().await?,
+            Step::StopFaults(Faults::Last) => self.stop_last_fault().await?,
+            Step::World(patch) => self.cloud()?.patch_world(&Value::Object(patch.clone())).await?,
+            Step::Launch(launch) => {
+                let mut tags = launch.tags.clone();
+                tags.insert(PLANTED_TAG.to_owned(), "true".to_owned());
+                self.cloud()?.launch(&tags).await?;
+            }
+            Step::Controller(action) => self.control(*action).await?,
+            Step::SetEnv(env) => self.env.extend(env.clone()),
+            Step::Wait(span) => self.pause(span.duration()).await,
+            Step::Expect(expect) => return Ok(self.expect(expect.to_string(), expect).await),
+            Step::Always(conditions) => self.begin_hold(conditions).await,
+        }
+        Ok(Outcome::Passed)
+    }
+
+    pub(super) async fn apply(&mut self, manifests: &[Manifest]) -> Result<()> {
+        for note in self.objects.apply(manifests.iter().filter_map(Manifest::object).collect_vec()).await? {
+            self.progress.update(Update::Note(&note));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn control(&self, action: ControllerAction) -> Result<()> {
+        let environment = self.monitor.environment;
+        match action {
+            ControllerAction::Start => environment.start_controller(&self.env).await,
+            ControllerAction::Stop => environment.stop_controller(Replicas::All, Stop::Gracefully).await,
+            ControllerAction::Kill => environment.stop_controller(Replicas::All, Stop::Kill).await,
+            ControllerAction::Restart => {
+                environment.stop_controller(Replicas::All, Stop::Gracefully).await?;
+                environment.start_controller(&self.env).await
+            }
+            ControllerAction::KillLeader => environment.stop_controller(Replicas::Leader, Stop::Kill).await,
+            ControllerAction::StopLeader => {
+                environment.stop_controller(Replicas::Leader, Stop::Gracefully).await
+            }
+            ControllerAction::OccupyMetricsPort => environment.occupy_metrics_port().await,
+        }
+    }
+
+    pub(super) async fn expect(&mut self, name: String, expect: &Expect) -> Outcome {
+        let mut patience = self.patience(expect.within.duration());
+        let mut miss = loop {
+            let miss = self.first_miss(&expect.that).await;
+            if miss.is_none() || !patience.wait().await {
+                break miss.map(|miss| (self.monitor.now(), miss));
+            }
+            if self.a_hold_is_broken() {
+                return Outcome::Failed;
+            }
+        };
+        if miss.is_none() && !expect.hold.duration().is_zero() {
+            self.begin_hold(&expect.that).await;
+            self.pause(expect.hold.duration()).await;
+            self.monitor.refresh(&expect.that).await;
+            miss = self.monitor.observed.lock().holds.pop().and_then(|hold| hold.broken);
+            if miss.is_none() && self.a_hold_is_broken() {
+                return Outcome::Failed;
+            }
+        }
+        self.conclude(name, miss)
+    }
+
+    async fn first_miss(&self, conditions: &[Condition]) -> Option<Miss> {
+        self.monitor.refresh(conditions).await;
+        let observed = self.monitor.observed.lock();
+        conditions.iter().find_map(|condition| observed.miss(condition))
+    }
+
+    async fn begin_hold(&self, conditions: &[Condition]) {
+        let broken = self.first_miss(conditions).await.map(|miss| (self.monitor.now(), miss));
+        self.monitor.observed.lock().holds.push(Hold { conditions: conditions.to_vec(), broken });
+    }
+
+    /// Ends the `always` steps, and records their checks. Unless the steps were `finished`, one
+    /// that has not broken has proved nothing.
+    pub(super) async fn end_holds(&mut self, finished: bool) -> Outcome {
+        let _ = self.monitor.poll_cloud(false).await;
+        let holds = std::mem::take(&mut self.monitor.observed.lock().holds);
+        let mut outcome = Outcome::Passed;
+        for Hold { conditions, broken } in holds.into_iter().filter(|hold| finished || hold.broken.is_some())
+        {
+            if self.conclude(format!("always {}", conditions.iter().join(", ")), broken) == Outcome::Failed {
+                outcome = Outcome::Failed;
+            }
+        }
+        outcome
+    }
+
+    fn a_hold_is_broken(&self) -> bool {
+        self.monitor.observed.lock().holds.iter().any(|hold| hold.broken.is_some())
+    }
+
+    /// Waits, but not beyond the moment when a hold breaks.
+    async fn pause(&self, length: Duration) {
+        let mut patience = self.patience(length);
+        while patience.wait().await && !self.a_hold_is_broken() {}
+    }
+
+    fn conclude(&mut self, name: String, miss: Option<(f64, Miss)>) -> Outcome {
+        let Some((at, Miss { detail, subjects })) = miss else {
+            self.check(name, CheckKind::Expectation, Verdict::Passed, String::new());
+            return Outcome::Passed;
+        };
+        self.add(Check {
+            name,
+            kind: CheckKind::Expectation,
+            verdict: Verdict::Failed,
+            at,
+            detail,
+            subjects,
+        });
+        Outcome::Failed
+    }
+
+    pub(super) fn patience(&self, length: Duration) -> Patience {
+        let longest =
+            Duration::from_millis(if self.monitor.environment.virtual_time() { 30_000 } else { 200 });
+        Patience { began: Instant::now(), length, longest }
+    }
+}
+
+/// Paces the looks at something awaited: often at first, then at a twentieth of the time so far.
+pub(super) struct Patience {
+    began: Instant,
+    length: Duration,
+    longest: Duration,
+}
+
+impl Patience {
+    /// False, at once, if the time is up.
+    pub async fn wait(&mut self) -> bool {
+        let elapsed = self.began.elapsed();
+        let left = self.length.saturating_sub(elapsed);
+        if !left.is_zero() {
+            sleep((elapsed / 20).clamp(Duration::from_millis(100), self.longest).min(left)).await;
+        }
+        !left.is_zero()
+    }
+}
+
+/// A scenario file cannot hold the nulls that remove fields, since a null reads as an absent field.
+fn merge_patch(patch: &Patch) -> Value {
+    let mut merged = Value::Object(patch.merge.clone());
+    for pointer in &patch.remove {
+        let mut place = &mut merged;
+        for key in pointer.split('/').skip(1) {
+            if !place.is_object() {
+                *place = json!({});
+            }
+            place = &mut place[key.replace("~1", "/").replace("~0", "~")];
+        }
+        *place = Value::Null;
+    }
+    merged
+}
