@@ -40,18 +40,19 @@ impl Source {
             (path.display().to_string(), bytes)
         };
         let bytes = bytes.map_err(|error| Error::in_file(&name, error))?;
-        match String::from_utf8(bytes) {
-            Ok(text) => Ok(Self::new(&name, text)),
-            Err(error) => {
-                let line = line_after(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-                let message = "not UTF-8 text; save the file as UTF-8".to_owned();
-                Err(Error { location: Location { file: name, line: Some(line) }, message })
-            }
+        // A byte-order mark overrides UTF-8, as in what PowerShell saves.
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        let source = Self::new(&name, text.into_owned());
+        if malformed {
+            let offset = source.text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
+            return Err(source.error(offset, "not UTF-8 text; save the file as UTF-8"));
         }
+        Ok(source)
     }
 
     pub fn location(&self, offset: usize) -> Location {
-        Location { file: self.name.clone(), line: Some(line_after(&self.text.as_bytes()[..offset])) }
+        let line = (!self.text.is_empty()).then(|| line_after(&self.text.as_bytes()[..offset]));
+        Location { file: self.name.clone(), line }
     }
 
     pub fn error(&self, offset: usize, message: impl Into<String>) -> Error {

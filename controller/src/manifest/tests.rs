@@ -111,6 +111,18 @@ fn folders_are_read_in_order_and_their_other_files_skipped() {
 }
 
 #[test]
+fn utf_16_is_read_and_other_encodings_are_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, format!("\u{feff}{POD}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>())
+        .unwrap();
+    assert_eq!(read(&[file.path()]).unwrap()[0].name(), "web");
+    fs::write(&file, [POD.as_bytes(), b"# caf\xe9"].concat()).unwrap();
+    assert!(
+        read(&[file.path()]).unwrap_err().to_string().ends_with(":5: not UTF-8 text; save the file as UTF-8")
+    );
+}
+
+#[test]
 fn a_file_past_the_limit_is_refused_unread() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(MAX_FILE_BYTES + 1).unwrap();

@@ -118,7 +118,7 @@ impl<'a> Reader<'a, '_> {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let text_only = match tag.as_deref().and_then(Tag::core_suffix) {
                     Some(suffix) => suffix == "str",
-                    None => style != ScalarStyle::Plain,
+                    None => !matches!(style, ScalarStyle::Plain { .. }),
                 };
                 let typed = if text_only { None } else { resolve(&value) };
                 (typed.unwrap_or_else(|| Value::String(value.into_owned())), anchor_id)
