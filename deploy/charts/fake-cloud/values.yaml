@@ -1,0 +1,29 @@
+# For test clusters only: the fake cloud has no authentication, and may create Nodes and delete any pod.
+
+image:
+  # Required: the `harness` target of deploy/Dockerfile.
+  repository: ""
+  # Default: the chart's version.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# A world file and a fault file, as text (`--set-file world=world.yaml`) or inline. See docs/fake-cloud.md.
+world: null
+faults: null
+# `aws` turns on AWS's token buckets, quotas, boot times and consistency lag.
+profile: ""
+seed: 0
+extraArgs: []
+
+service:
+  # Every AWS service, and the control API under /_fake/. DNS is on port 53.
+  port: 4566
+  # Fix it to name the DNS server in another release's `dnsConfig`.
+  clusterIP: ""
+
+resources: {}
+nodeSelector: {}
+tolerations:
+  - key: CriticalAddonsOnly
+    operator: Exists
