@@ -1,5 +1,7 @@
 //! The fake cloud as the runner sees it, whether it is in this process or in a container.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail};
 use http::Method;
 use serde::de::DeserializeOwned;
@@ -40,6 +42,32 @@ pub fn world_of(scenario: &Scenario) -> World {
 /// A fake cloud with the scenario's world and profile, and no faults yet.
 pub fn builder(scenario: &Scenario, seed: u64) -> Builder {
     FakeCloud::builder().world(world_of(scenario)).profile(scenario.profile).seed(seed)
+}
+
+/// The variables that lead a controller to the fake cloud at 127.0.0.1:`port`, and nowhere else.
+///
+/// With `by_name` it must look each service up in the fake's DNS. With a `token_file` it gets its
+/// credentials by web identity.
+pub(crate) fn client_env(world: &World, port: u16, by_name: bool, token_file: Option<&Path>) -> Labels {
+    let World { region, account, cluster, .. } = world;
+    let mut env = Labels::new();
+    let mut set = |name: &str, value: &str| env.insert(name.to_owned(), value.to_owned());
+    set("CLUSTER_NAME", &cluster.name);
+    set("AWS_REGION", region);
+    set("AWS_EC2_METADATA_DISABLED", "true");
+    set("AWS_ENDPOINT_URL", &format!("http://127.0.0.1:{port}"));
+    for service in Service::ALL.into_iter().filter(|_| by_name) {
+        let variable = format!("AWS_ENDPOINT_URL_{}", service.name().to_uppercase().replace('-', "_"));
+        set(&variable, &format!("http://{service}.{region}.fake-aws.test:{port}"));
+    }
+    if let Some(file) = token_file {
+        set("AWS_WEB_IDENTITY_TOKEN_FILE", &file.to_string_lossy());
+        set("AWS_ROLE_ARN", &format!("arn:aws:iam::{account}:role/KarpenterControllerRole-{}", cluster.name));
+    } else {
+        set("AWS_ACCESS_KEY_ID", "fake");
+        set("AWS_SECRET_ACCESS_KEY", "fake");
+    }
+    env
 }
 
 impl CloudControl {

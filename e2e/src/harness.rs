@@ -6,6 +6,7 @@ use std::fmt;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::Value;
 
 use crate::api_faults::ApiFaults;
@@ -18,6 +19,15 @@ pub const CLUSTER_NAME: &str = "tenon";
 pub const CONTROLLER_NAMESPACE: &str = "kube-system";
 /// The controller's service account, named as Karpenter's is.
 pub const SERVICE_ACCOUNT: &str = "karpenter";
+
+/// The Lease that the leading replica holds.
+pub const LEASE: &str = "karpenter-leader-election";
+
+/// The leader's identity, which begins with its replica's name. Empty if there is no leader.
+pub(crate) async fn lease_holder(client: kube::Client) -> Result<String> {
+    let lease = kube::Api::<Lease>::namespaced(client, CONTROLLER_NAMESPACE).get_opt(LEASE).await?;
+    Ok(lease.and_then(|lease| lease.spec?.holder_identity).unwrap_or_default())
+}
 
 /// Something that a scenario asks for and that not every backend has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,7 +7,9 @@ mod controller;
 mod process;
 mod proxy;
 
+pub(crate) use backend::ServedCloud;
 pub use backend::{LocalBackend, Sandbox};
 pub use cluster::LocalCluster;
+pub(crate) use cluster::{Launcher, Program, connect, secret};
 pub use controller::{CloudAccess, ControllerCommand};
 pub use process::{Process, Supervisor, free_port};

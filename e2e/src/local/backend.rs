@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tenon_provider_fake::{FakeCloud, KubeletOptions, Kubelets, Service};
+use tenon_provider_fake::{FakeCloud, KubeletOptions, Kubelets};
 
 use super::cluster::{LocalCluster, connect};
 use super::controller::{CloudAccess, ControllerCommand, Slot};
@@ -20,7 +19,7 @@ use crate::api_faults::ApiFaults;
 use crate::cloud::{self, CloudControl};
 use crate::harness::{
     Backend, CLUSTER_NAME, CONTROLLER_NAMESPACE, Environment, Need, ProbeReply, Replica, ReplicaState,
-    Replicas, Stop,
+    Replicas, Stop, lease_holder,
 };
 use crate::objects::Objects;
 use crate::rbac;
@@ -69,18 +68,41 @@ pub struct Sandbox {
     http: reqwest::Client,
 }
 
+/// A fake cloud that listens on this machine's loopback address.
+pub(crate) struct ServedCloud {
+    pub control: CloudControl,
+    pub port: u16,
+    pub dns: Option<SocketAddr>,
+    /// `None` when they run elsewhere.
+    pub kubelets: Option<Kubelets>,
+}
+
 impl Sandbox {
     /// Reads the scenario's `world`, `profile` and `controller`, and applies none of its manifests.
-    pub async fn start(mut command: ControllerCommand, scenario: &Scenario, seed: u64) -> Result<Self> {
+    pub async fn start(command: ControllerCommand, scenario: &Scenario, seed: u64) -> Result<Self> {
         let fake = match command.cloud {
             CloudAccess::Own => None,
             _ => Some(cloud::builder(scenario, seed).start().await?),
         };
         let cluster = LocalCluster::with_crds(&command.crds).await?;
-        Objects::new(cluster.client(), &[]).apply(&rbac::objects(&command.crds)?).await?;
         let options = || KubeletOptions { volumes: true, ..KubeletOptions::default() };
-        let kubelets = fake.as_ref().map(|fake| fake.run_kubelets(cluster.client(), options()));
+        let cloud = fake.map(|fake| ServedCloud {
+            port: fake.address().port(),
+            dns: fake.dns_address(),
+            kubelets: Some(fake.run_kubelets(cluster.client(), options())),
+            control: CloudControl::InProcess(fake),
+        });
+        Self::around(cluster, cloud, command, scenario).await
+    }
 
+    /// Adds the controller's rights and settings to a cluster and a cloud that are running.
+    pub(crate) async fn around(
+        cluster: LocalCluster,
+        cloud: Option<ServedCloud>,
+        mut command: ControllerCommand,
+        scenario: &Scenario,
+    ) -> Result<Self> {
+        Objects::new(cluster.client(), &[]).apply(&rbac::objects(&command.crds)?).await?;
         let api_faults = ApiFaults::default();
         let mut kubeconfig = cluster.kubeconfig_for(command.admin);
         let mut proxy = None;
@@ -102,30 +124,23 @@ impl Sandbox {
         ]
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .into();
-        if let Some(fake) = &fake {
-            env.extend(cloud_env(fake, &mut command));
-            if scenario.controller.web_identity {
-                let token = cluster.folder().join("web-identity-token");
-                fs::write(&token, "a.simulated.token")?;
-                env.retain(|name, _| {
-                    !["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].contains(&name.as_str())
-                });
-                env.insert("AWS_WEB_IDENTITY_TOKEN_FILE".into(), token.to_string_lossy().into());
-                let role = format!(
-                    "arn:aws:iam::{}:role/KarpenterControllerRole-{CLUSTER_NAME}",
-                    fake.world().account
-                );
-                env.insert("AWS_ROLE_ARN".into(), role);
-            }
+        if let Some(cloud) = &cloud {
+            let dns = cloud.dns.filter(|_| command.cloud == CloudAccess::FakeByName);
+            command.args.extend(dns.map(|dns| format!("--dns-server={dns}")));
+            let token = cluster.folder().join("web-identity-token");
+            fs::write(&token, "a.simulated.token")?;
+            let token = scenario.controller.web_identity.then_some(token.as_path());
+            env.extend(cloud::client_env(&cloud.control.world().await?, cloud.port, dns.is_some(), token));
         }
+        let (cloud, kubelets) = cloud.map(|cloud| (cloud.control, cloud.kubelets)).unzip();
         env.append(&mut command.env);
 
         Ok(Self {
             slots: Mutex::new((0..scenario.controller.replicas).map(Slot::new).collect::<Result<_>>()?),
             occupied: Mutex::default(),
             _proxy: proxy,
-            _kubelets: kubelets,
-            cloud: fake.map(CloudControl::InProcess),
+            _kubelets: kubelets.flatten(),
+            cloud,
             cluster,
             command: ControllerCommand { env, ..command },
             api_faults,
@@ -160,30 +175,13 @@ impl Sandbox {
     }
 
     async fn leader(&self) -> Result<usize> {
-        let leases = kube::Api::<Lease>::namespaced(self.client(), CONTROLLER_NAMESPACE);
-        let lease = leases.get_opt("karpenter-leader-election").await?;
-        let holder = lease.and_then(|lease| lease.spec?.holder_identity).unwrap_or_default();
+        let holder = lease_holder(self.client()).await?;
         let slots = self.slots.lock();
         let named = slots.iter().position(|slot| holder.starts_with(&slot.name));
         named
             .or((slots.len() == 1).then_some(0))
             .with_context(|| format!("no replica is the leader, `{holder}`"))
     }
-}
-
-/// The variables, and arguments, that lead a controller to the fake cloud and nowhere else.
-fn cloud_env(fake: &FakeCloud, command: &mut ControllerCommand) -> BTreeMap<String, String> {
-    let mut env: BTreeMap<_, _> =
-        fake.env().into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-    env.insert("CLUSTER_NAME".into(), fake.world().cluster.name);
-    if let (CloudAccess::FakeByName, Some(dns)) = (command.cloud, fake.dns_address()) {
-        command.args.push(format!("--dns-server={dns}"));
-        env.extend(Service::ALL.map(|service| {
-            let name = service.name().to_uppercase().replace('-', "_");
-            (format!("AWS_ENDPOINT_URL_{name}"), fake.service_endpoint(service))
-        }));
-    }
-    env
 }
 
 #[async_trait]

@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
@@ -29,9 +31,42 @@ const START_DEADLINE: Duration = Duration::from_secs(180);
 pub struct LocalCluster {
     // Dropped in this order: the processes, then their folder.
     processes: Mutex<Vec<(&'static str, Process)>>,
+    launcher: Box<dyn Launcher>,
     supervisor: Supervisor,
     client: kube::Client,
     access: Access,
+}
+
+/// Where the control plane's programs run. They find each other on 127.0.0.1, and the files of the
+/// cluster's folder in their working directory.
+#[async_trait]
+pub(crate) trait Launcher: Send + Sync {
+    /// The address to listen on in order to be reached at this machine's 127.0.0.1.
+    fn bind_address(&self) -> &'static str;
+
+    /// A command that prints the program's log, and ends when the program does.
+    async fn launch(&self, cluster: &LocalCluster, program: &Program<'_>) -> Result<Command>;
+}
+
+pub(crate) struct Program<'a> {
+    pub name: &'static str,
+    pub args: &'a [&'a str],
+    pub env: &'a [(&'a str, &'a str)],
+}
+
+struct ChildProcesses;
+
+#[async_trait]
+impl Launcher for ChildProcesses {
+    fn bind_address(&self) -> &'static str {
+        "127.0.0.1"
+    }
+
+    async fn launch(&self, cluster: &LocalCluster, program: &Program<'_>) -> Result<Command> {
+        let mut command = cluster.supervisor.command(&binaries::find(program.name).await?);
+        command.args(program.args).envs(program.env.iter().copied()).current_dir(cluster.folder());
+        Ok(command)
+    }
 }
 
 /// How to reach the API server.
@@ -53,12 +88,16 @@ impl LocalCluster {
         for program in binaries::CONTROL_PLANE {
             binaries::find(program).await?;
         }
+        Self::launched_by(Box::new(ChildProcesses), crds).await
+    }
+
+    pub(crate) async fn launched_by(launcher: Box<dyn Launcher>, crds: &[Value]) -> Result<Self> {
         let supervisor = Supervisor::new()?;
         let access = Access::create(supervisor.folder())?;
         let kubeconfig = access.kubeconfig(&access.admin_token);
         fs::write(supervisor.folder().join("kubeconfig"), kubeconfig.to_string())?;
         let client = connect(kubeconfig).await?;
-        let cluster = Self { processes: Mutex::default(), supervisor, client, access };
+        let cluster = Self { processes: Mutex::default(), launcher, supervisor, client, access };
 
         cluster.start_api_server().await?;
         cluster.await_ready("/readyz").await?;
@@ -100,7 +139,7 @@ impl LocalCluster {
             &[
                 &format!("--etcd-servers={etcd}"),
                 &format!("--secure-port={}", self.access.port),
-                "--bind-address=127.0.0.1",
+                &format!("--bind-address={}", self.launcher.bind_address()),
                 "--advertise-address=127.0.0.1",
                 "--endpoint-reconciler-type=none",
                 "--tls-cert-file=server.crt",
@@ -121,12 +160,15 @@ impl LocalCluster {
         .await
     }
 
-    async fn spawn(&self, program: &'static str, args: &[&str]) -> Result<()> {
-        let mut command = self.supervisor.command(&binaries::find(program).await?);
+    async fn spawn(&self, name: &'static str, args: &[&str]) -> Result<()> {
         // Collecting garbage a quarter as often saves much of their CPU time.
-        command.args(args).current_dir(self.folder()).env("GOGC", "400").env("GOMEMLIMIT", "1500MiB");
-        let process = self.supervisor.spawn(program, &mut command)?;
-        self.processes.lock().push((program, process));
+        self.run(&Program { name, args, env: &[("GOGC", "400"), ("GOMEMLIMIT", "1500MiB")] }).await
+    }
+
+    /// Starts a program where the control plane runs. [`Self::check`] fails once it has ended.
+    pub(crate) async fn run(&self, program: &Program<'_>) -> Result<()> {
+        let process = self.supervisor.spawn(program.name, &mut self.launcher.launch(self, program).await?)?;
+        self.processes.lock().push((program.name, process));
         Ok(())
     }
 
@@ -174,6 +216,10 @@ impl LocalCluster {
     /// Starts more processes that end with the cluster.
     pub fn supervisor(&self) -> &Supervisor {
         &self.supervisor
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.access.port
     }
 
     pub fn server(&self) -> String {
@@ -230,7 +276,7 @@ impl Access {
     }
 }
 
-pub(super) fn secret() -> String {
+pub(crate) fn secret() -> String {
     hex::encode(rand::random::<[u8; 16]>())
 }
 
@@ -246,7 +292,7 @@ pub(super) fn kubeconfig(cluster: Value, user: Value) -> Value {
 }
 
 /// A client that reads nothing but this kubeconfig, goes through no proxy and never retries.
-pub(super) async fn connect(kubeconfig: Value) -> Result<kube::Client> {
+pub(crate) async fn connect(kubeconfig: Value) -> Result<kube::Client> {
     crate::install_crypto();
     let options = kube::config::KubeConfigOptions::default();
     let mut config =
