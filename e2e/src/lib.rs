@@ -16,6 +16,9 @@ pub mod record;
 pub mod runner;
 pub mod scenario;
 
+/// The scenario that `tenon demo` plays.
+pub const DEMO: &str = include_str!("../scenarios/demo.yaml");
+
 /// Chooses rustls's cryptography, unless the program already has.
 fn install_crypto() {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();

@@ -7,6 +7,7 @@ use http::Method;
 use kube::core::{ApiResource, GroupVersion};
 use serde_json::{Value, json};
 
+use crate::harness::CONTROLLER_NAMESPACE;
 use crate::scenario::ObjectName;
 
 /// The built-in kinds that a step can name, and every built-in kind that is outside namespaces.
@@ -154,14 +155,20 @@ impl Objects {
 
     /// Applies a JSON merge patch.
     pub async fn patch(&self, name: &ObjectName, patch: &Value) -> Result<()> {
-        self.each(name, Method::PATCH, patch).await
+        self.each(name, Method::PATCH, &|_| patch.clone()).await
+    }
+
+    /// Multiplies `spec.replicas`, and rounds up.
+    pub async fn multiply(&self, name: &ObjectName, factor: f64) -> Result<()> {
+        let scaled = |object: &Value| (object["spec"]["replicas"].as_f64().unwrap_or(1.0) * factor).ceil() as u32;
+        self.each(name, Method::PATCH, &|object| json!({"spec": {"replicas": scaled(object)}})).await
     }
 
     pub async fn delete(&self, name: &ObjectName) -> Result<()> {
-        self.each(name, Method::DELETE, &json!({"propagationPolicy": "Background"})).await
+        self.each(name, Method::DELETE, &|_| json!({"propagationPolicy": "Background"})).await
     }
 
-    async fn each(&self, name: &ObjectName, method: Method, body: &Value) -> Result<()> {
+    async fn each(&self, name: &ObjectName, method: Method, body: &(dyn Fn(&Value) -> Value + Sync)) -> Result<()> {
         let mut kinds = self.kinds.iter();
         let Some((resource, scope)) = kinds.find(|(known, _)| known.kind.eq_ignore_ascii_case(&name.kind))
         else {
@@ -176,12 +183,19 @@ impl Objects {
         let collection = path(resource, *scope, name.namespace.as_deref());
         if name.name != "*" {
             let address = format!("{collection}/{}", name.name);
-            return self.send(method, &address, Some(body)).await.map(drop).map_err(plain);
+            let object = self.send(Method::GET, &address, None).await.map_err(plain)?;
+            return self.send(method, &address, Some(&body(&object))).await.map(drop).map_err(plain);
         }
+        let everywhere = name.namespace.is_none();
+        let collection = if everywhere { path(resource, Scope::Cluster, None) } else { collection };
         let list = self.send(Method::GET, &collection, None).await.map_err(plain)?;
         for item in list["items"].as_array().into_iter().flatten() {
-            let address = format!("{collection}/{}", text(item, "/metadata/name"));
-            let done = self.send(method.clone(), &address, Some(body)).await;
+            let namespace = text(item, "/metadata/namespace");
+            if everywhere && namespace == CONTROLLER_NAMESPACE {
+                continue;
+            }
+            let address = format!("{}/{}", path(resource, *scope, Some(namespace)), text(item, "/metadata/name"));
+            let done = self.send(method.clone(), &address, Some(&body(item))).await;
             if code(&done) != Some(404) {
                 done.map_err(plain)?;
             }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
+use tokio_util::sync::CancellationToken;
 
 use self::faults::ActiveFault;
 use self::monitor::Monitor;
@@ -28,6 +29,11 @@ const READY_DEADLINE: Span = Span::seconds(180);
 /// Hears of a run as it goes. `()` ignores it.
 pub trait Progress: Sync {
     fn update(&self, update: Update<'_>);
+
+    /// Cancelling this ends the run early, as a failure. The cluster is still shut down in order.
+    fn interrupt(&self) -> CancellationToken {
+        CancellationToken::new()
+    }
 }
 
 impl Progress for () {
@@ -54,6 +60,8 @@ pub enum Update<'a> {
         calls: &'a [CallRecord],
         launched: &'a [Machine],
     },
+    /// A line of the controller's log.
+    Log { at: f64, text: &'a str },
     Note(&'a str),
 }
 
@@ -129,6 +137,7 @@ async fn play(
     };
     let unrest = tokio::select! {
         biased;
+        () = progress.interrupt().cancelled_owned() => Err(anyhow::anyhow!("the run was interrupted")),
         Err(blind) = monitor.run(sightings) => Err(blind),
         unrest = run.to_the_end(lists) => unrest,
     };

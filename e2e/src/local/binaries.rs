@@ -44,6 +44,14 @@ const PACKAGES: [Package; 3] = [
 /// The programs that make a control plane.
 pub const CONTROL_PLANE: [&str; 4] = ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"];
 
+/// Makes sure that all of [`CONTROL_PLANE`] is here, with a progress bar for what has to be fetched.
+pub async fn fetch_control_plane() -> Result<()> {
+    for program in CONTROL_PLANE {
+        find(program).await?;
+    }
+    Ok(())
+}
+
 /// One of [`CONTROL_PLANE`], or `kubectl`, to run on this machine.
 ///
 /// It comes from `KUBEBUILDER_ASSETS` if that folder has it; otherwise it is the pinned build,

@@ -15,7 +15,7 @@ use super::{Progress, Update};
 use crate::harness::{CLUSTER_NAME, Environment, ReplicaState};
 use crate::invariants::Invariant;
 use crate::observe::{Machine, Sighting};
-use crate::record::{CallRecord, LogLine};
+use crate::record::{CallRecord, LogLine, Sample};
 use crate::scenario::{Condition, ProbePath, Scenario};
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
@@ -65,6 +65,11 @@ impl<'a> Monitor<'a> {
     /// Seconds since the run began.
     pub fn now(&self) -> f64 {
         self.environment.now().duration_since(self.start).as_secs_f64()
+    }
+
+    pub fn status(&self) -> Sample {
+        let observed = self.observed.lock();
+        observed.timeline.now(self.now(), &observed.machines)
     }
 
     /// Ends only if the cluster or the cloud can no longer be seen.
@@ -166,6 +171,7 @@ impl<'a> Monitor<'a> {
 
         let at = self.now();
         let mut observed = self.observed.lock();
+        lines.iter().for_each(|text| self.progress.update(Update::Log { at, text }));
         observed.logs.extend(lines.into_iter().map(|text| LogLine { at, text }));
         let failing = probes.iter().filter(|((_, path), reply)| {
             *path == ProbePath::Healthz && !reply.as_ref().is_ok_and(|reply| reply.status == 200)

@@ -67,9 +67,10 @@ impl Run<'_> {
             }
             Step::Apply(manifests) => self.apply(manifests).await?,
             Step::Deploy(workload) => self.apply(&[Manifest::Object(workload.manifest())]).await?,
-            Step::Scale(Scale { object, replicas }) => {
+            Step::Scale(Scale { object, replicas: Some(replicas), .. }) => {
                 self.objects.patch(object, &json!({"spec": {"replicas": replicas}})).await?;
             }
+            Step::Scale(Scale { object, factor, .. }) => self.objects.multiply(object, factor.unwrap_or(1.0)).await?,
             Step::Patch(patch) => self.objects.patch(&patch.object, &merge_patch(patch)).await?,
             Step::Delete(object) => {
                 self.meddling.deleted.push((at, object.to_string()));
@@ -139,6 +140,8 @@ impl Run<'_> {
                 return Outcome::Failed;
             }
         }
+        let _ = self.monitor.poll_cloud(false).await;
+        self.progress.update(Update::Status(self.monitor.status()));
         self.conclude(name, miss)
     }
 

@@ -122,6 +122,10 @@ fn check_step(step: &Step, marks: &BTreeSet<&str>) -> Result<()> {
                 "give latency, replyLatency, status or cut"
             );
         }
+        Step::Scale(scale) => {
+            ensure!(scale.replicas.is_some() != scale.factor.is_some(), "give either replicas or factor");
+            ensure!(scale.factor.is_none_or(|factor| (0.0..=1000.0).contains(&factor)), "factor must be from 0 to 1000");
+        }
         Step::Patch(patch) => {
             let pointers = patch.remove.iter().all(|pointer| pointer.starts_with('/'));
             ensure!(pointers, "remove takes JSON pointers, such as /spec/role");

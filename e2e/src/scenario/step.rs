@@ -24,7 +24,7 @@ pub enum Step {
     Deploy(Workload),
     Scale(Scale),
     Patch(Patch),
-    /// Deletes an object, and does not wait for it to go. The name `*` stands for all of the kind.
+    /// Deletes an object, and does not wait for it to go.
     Delete(ObjectName),
     /// Starts a fault in the cloud.
     Fault(Box<Fault>),
@@ -49,13 +49,16 @@ pub enum Step {
 #[serde(deny_unknown_fields)]
 pub struct Scale {
     pub object: ObjectName,
-    pub replicas: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replicas: Option<u32>,
+    /// Multiplies the replicas instead, and rounds up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub factor: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Patch {
-    /// The name `*` stands for all of the kind.
     pub object: ObjectName,
     /// A JSON merge patch.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -152,7 +155,8 @@ impl fmt::Display for Step {
                     write!(f, " ({})", words(&workload.requests))
                 }
             }
-            Self::Scale(Scale { object, replicas }) => write!(f, "scale {object} to {replicas}"),
+            Self::Scale(Scale { object, replicas: Some(replicas), .. }) => write!(f, "scale {object} to {replicas}"),
+            Self::Scale(Scale { object, factor, .. }) => write!(f, "scale {object} by {}", factor.unwrap_or(1.0)),
             Self::Patch(patch) => write!(f, "patch {}", patch.object),
             Self::Delete(object) => write!(f, "delete {object}"),
             Self::Fault(fault) => write!(f, "fault: {}", fault.name.clone().unwrap_or_else(|| words(fault))),

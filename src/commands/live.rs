@@ -1,0 +1,209 @@
+//! Shows a run in the terminal as it goes.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::time::Duration;
+
+use console::style;
+use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
+use parking_lot::Mutex;
+use tenon_e2e::observe::Machine;
+use tenon_e2e::record::{CallRecord, Check, CheckKind, RunRecord, Sample, Verdict, stopwatch};
+use tenon_e2e::runner::{Progress, Update};
+use tenon_e2e::scenario::{Count, Step};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// A call is worth a line when it takes this many seconds.
+const SLOW: f64 = 1.0;
+const LOG_WIDTH: usize = 240;
+
+pub struct Live {
+    bar: ProgressBar,
+    /// Prints each step and what comes of it, and not only the line that moves.
+    narrate: bool,
+    interrupt: CancellationToken,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    status: Sample,
+    step_began: f64,
+    /// What has been said since the last heading, so that retries do not fill the screen.
+    said: BTreeSet<String>,
+    /// The status as it was last printed.
+    shown: Option<Sample>,
+}
+
+/// A token that SIGINT, SIGTERM and SIGHUP cancel. A second signal ends the process.
+pub fn on_signal() -> anyhow::Result<CancellationToken> {
+    let token = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (mut signals, token) = (signal(kind)?, token.clone());
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() && !token.is_cancelled() {
+                token.cancel();
+            }
+            std::process::exit(128 + kind.as_raw_value());
+        });
+    }
+    Ok(token)
+}
+
+impl Live {
+    pub fn new(starting: &str, narrate: bool, interrupt: CancellationToken) -> Self {
+        let look = ProgressStyle::with_template("{spinner:.cyan} {prefix}{wide_msg:.dim}");
+        let bar = ProgressBar::new_spinner().with_style(look.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        bar.set_message(starting.to_owned());
+        bar.enable_steady_tick(Duration::from_millis(120));
+        Self { bar, narrate, interrupt, state: Mutex::default() }
+    }
+
+    fn print(&self, line: impl std::fmt::Display) {
+        if self.narrate {
+            // A closed pipe must not end the run halfway.
+            let _ = self.bar.suspend(|| writeln!(std::io::stdout(), "{line}"));
+        }
+    }
+
+    fn line(&self, at: f64, text: impl std::fmt::Display) {
+        self.print(format_args!("  {}  {text}", style(stopwatch(at)).dim()));
+    }
+
+    fn heading(&self, text: &str, state: &mut State) {
+        self.show_status(state);
+        state.said.clear();
+        self.print(format_args!("\n{}", style(text).bold()));
+    }
+
+    fn show_status(&self, state: &mut State) {
+        let status = Sample { at: 0.0, ..state.status };
+        if state.shown.replace(status).is_some_and(|shown| shown != status) {
+            self.print(format_args!("         {}", style(in_words(status)).cyan()));
+        }
+    }
+
+    fn check(&self, check: &Check, state: &mut State) {
+        match (check.verdict, check.kind) {
+            (Verdict::Passed, CheckKind::Expectation) => {
+                let name = check.name.rsplit_once(" within ").map_or(check.name.as_str(), |(wanted, _)| wanted);
+                let took = style(format!("after {:.1} s", check.at - state.step_began)).dim();
+                self.line(check.at, format_args!("{} {name} {took}", style("✓").green()));
+            }
+            (Verdict::Skipped, CheckKind::Harness) => {
+                self.line(check.at, style(format!("! {}: {}", check.name, check.detail)).yellow());
+            }
+            (Verdict::Failed, _) => self.line(check.at, style(format!("✗ {}", check.name)).red()),
+            _ => {}
+        }
+    }
+
+    fn cloud(&self, calls: &[CallRecord], launched: &[Machine], state: &mut State) {
+        for call in calls {
+            let (topic, text) = match &call.error {
+                Some(error) if call.service == "dns" => (error.clone(), format!("DNS fails for {}: {error}", call.action)),
+                // Looking for something before creating it is routine.
+                Some(error) if !["NoSuchEntity", "NotFound", "AlreadyExists"].iter().any(|word| error.contains(word)) => {
+                    (error.clone(), format!("AWS answers {} with {error}", call.action))
+                }
+                _ if call.latency >= SLOW => (call.action.clone(), format!("AWS takes {:.1} s over {}", call.latency, call.action)),
+                _ => continue,
+            };
+            if state.said.insert(topic) {
+                self.line(call.at, style(text).yellow());
+            }
+        }
+        if let Some(last) = launched.last() {
+            self.line(last.launched, launches(launched.iter().map(|machine| (&machine.instance_type, &machine.zone))));
+        }
+    }
+
+    fn log(&self, at: f64, text: &str, state: &mut State) {
+        let Ok(entry) = serde_json::from_str::<serde_json::Value>(text) else { return };
+        let field = |name: &str| entry[name].as_str().filter(|text| !text.is_empty());
+        if field("level").is_some_and(|level| ["WARN", "ERROR"].contains(&level)) {
+            let message = ["message", "error"].into_iter().filter_map(field).join(": ");
+            if state.said.insert(message.chars().filter(char::is_ascii_alphabetic).take(24).collect()) {
+                let message = console::truncate_str(&message, LOG_WIDTH, "…");
+                self.line(at, format_args!("{} {message}", style("the controller logs:").magenta()));
+            }
+        }
+    }
+}
+
+impl Progress for Live {
+    fn update(&self, update: Update<'_>) {
+        let state = &mut *self.state.lock();
+        match update {
+            Update::Started => self.bar.set_message("starting the controller"),
+            Update::Step { at, step } => {
+                state.step_began = at;
+                self.bar.set_message(step.to_string());
+                match step {
+                    Step::Say(text) => self.heading(text, state),
+                    Step::Expect(_) | Step::Mark(_) => {}
+                    Step::Fault(_) | Step::ApiFault(_) => self.line(at, style(step).red()),
+                    _ => self.line(at, step),
+                }
+            }
+            Update::Settling { .. } => {
+                self.show_status(state);
+                self.bar.set_message("waiting for the cluster to come to rest");
+            }
+            Update::Check(check) => self.check(check, state),
+            Update::Status(status) => {
+                state.status = status;
+                self.bar.set_prefix(format!("{}  {}  ", stopwatch(status.at), in_words(status)));
+            }
+            Update::Cloud { calls, launched } => self.cloud(calls, launched, state),
+            Update::Log { at, text } => self.log(at, text, state),
+            Update::Note(note) => self.bar.suspend(|| eprintln!("{} {note}", style("note:").yellow())),
+        }
+    }
+
+    fn interrupt(&self) -> CancellationToken {
+        self.interrupt.clone()
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+fn in_words(status: Sample) -> String {
+    let Sample { running_pods, pending_pods, ready_nodes, cost_per_hour, .. } = status;
+    let (pods, nodes) = (count(running_pods, "pod"), count(ready_nodes, "node"));
+    format!("{pods} running, {pending_pods} waiting · {nodes} · estimated ${cost_per_hour:.2} an hour")
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    Count::Exactly(number).of(noun)
+}
+
+/// `launched 2 × m6a.large in us-east-1a`, from instance types and their zones.
+pub fn launches<'a>(instances: impl Iterator<Item = (&'a String, &'a String)>) -> String {
+    const MOST: usize = 4;
+    let (kinds, zones): (Vec<_>, BTreeSet<_>) = instances.unzip();
+    let counts = kinds.iter().sorted().dedup_with_count().collect_vec();
+    let what = match counts.len() {
+        ..=MOST => counts.iter().map(|(number, kind)| format!("{number} × {kind}")).join(", "),
+        types => format!("{} instances of {types} types", kinds.len()),
+    };
+    format!("launched {what} in {}", zones.iter().join(", "))
+}
+
+/// Each failed check, with what was found and the events that led to it.
+pub fn failures(run: &RunRecord) -> String {
+    let mut lines = Vec::new();
+    for check in run.failures() {
+        lines.push(format!("  {} {} {}", style("✗").red(), check.name, style(format!("at {}", stopwatch(check.at))).dim()));
+        lines.extend(check.detail.lines().map(|line| format!("    {line}")));
+        let events = run.events_before(check, 6).into_iter();
+        lines.extend(events.map(|event| format!("      {}", style(console::truncate_str(&event.to_string(), LOG_WIDTH, "…")).dim())));
+    }
+    lines.into_iter().map(|line| line + "\n").collect()
+}
