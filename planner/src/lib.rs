@@ -1,10 +1,20 @@
 //! Tenon's planner: a snapshot in, the cheapest nodes out. It has no I/O and no clock.
 
+mod amounts;
+mod classes;
+mod cluster;
 pub mod k8s;
 mod moves;
+mod pack;
 mod plan;
 mod pod;
+mod reach;
+mod schedule;
+mod selectors;
 mod snapshot;
+mod supply;
+mod tally;
+mod topology;
 mod why;
 
 pub use moves::*;
@@ -13,10 +23,39 @@ pub use pod::*;
 pub use snapshot::*;
 pub use why::*;
 
+use classes::Classes;
+use schedule::{Allowance, Outcome, Scheduler};
+use supply::Leeway;
+
+/// Numbers distinct values in the order in which they are first seen.
+type Interner<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
+
+/// What a plan may spend on improving its packing. A step takes a few nanoseconds.
+const PACKING_STEPS: u64 = 12_000_000;
+
 /// Finds a place for each pending pod, at the lowest price that it can.
 pub fn plan(snapshot: &Snapshot) -> Plan {
-    let unplaced = |pod: &Pod| Unplaced { pod: pod.clone(), why: Why::NoPool.into() };
-    Plan { unplaced: snapshot.pending.iter().map(unplaced).collect(), ..Plan::default() }
+    let daemons = daemon_pods(snapshot);
+    let pending: Vec<&Pod> = snapshot.pending.iter().collect();
+    let classes = Classes::new(snapshot, &daemons, &pending);
+    let mut scheduler = Scheduler::new(snapshot, &classes);
+    let pods = schedule::batch(classes.of_wanted.iter().copied().zip(pending));
+    let left = scheduler
+        .schedule(pods, Allowance { steps: PACKING_STEPS, dollars: f64::INFINITY })
+        .unwrap_or_default();
+    let unplaced = scheduler.unplaced(left);
+    let Outcome { placements, new_nodes, order } = scheduler.outcome(0, Leeway::FREE, 1);
+    Plan { placements, new_nodes, unplaced, order }
+}
+
+/// A pod of each daemon that can be planned for.
+fn daemon_pods(snapshot: &Snapshot) -> Vec<Pod> {
+    snapshot
+        .daemons
+        .iter()
+        .filter(|shape| shape.problem.is_none())
+        .map(|shape| Pod::new("", shape.clone()))
+        .collect()
 }
 
 /// For each group of nodes that must go whatever the price, the move that gives their pods a

@@ -1,0 +1,268 @@
+//! The second stage: the pods that need new nodes become packing problems.
+
+use std::rc::Rc;
+
+use fixedbitset::FixedBitSet;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tenon_provider_api::resources::NODES;
+use tenon_provider_api::{Price, SmolStr};
+
+use super::{Allowance, Assignment, Launch, Scheduler, Target, TooDear};
+use crate::Interner;
+use crate::amounts::SCORED;
+use crate::pack::{self, Bin, Item, Pattern, Problem};
+use crate::tally::Bound;
+
+/// Added to each node's hourly price in dollars, so that a near tie goes to fewer nodes.
+const NODE_BIAS: f64 = 0.000_01;
+
+/// The nodes to launch, and which pods go on each.
+#[derive(Default)]
+pub(super) struct Order {
+    pub nodes: Vec<OrderedNode>,
+    /// By item, the node of each of its pods, next last.
+    pub seats: Vec<Vec<usize>>,
+    /// By assignment, unless it has a host.
+    pub items: Vec<Option<usize>>,
+}
+
+impl Order {
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct OrderedNode {
+    pub template: usize,
+    pub offering: usize,
+    pub menus: Rc<[usize]>,
+    pub load: Rc<[i64]>,
+}
+
+/// Pods that can change places in any packing.
+struct Want<'l> {
+    launch: &'l Launch,
+    bounds: Vec<Bound>,
+    pods: u32,
+}
+
+/// Wants that share no bin with any others.
+struct Part {
+    problem: Problem,
+    /// By the problem's item.
+    wants: Vec<usize>,
+    /// By the problem's bin: its template and offering.
+    sources: Vec<(usize, usize)>,
+}
+
+impl Scheduler<'_> {
+    pub(super) fn shop(
+        &mut self,
+        assignments: &[Assignment],
+        allowance: Allowance,
+    ) -> Result<Order, TooDear> {
+        let (wants, items) = self.wants(assignments);
+        let dearest = wants.iter().map(|want| want.launch.offer.price).max();
+        match dearest.map(Price::dollars) {
+            None => return Ok(Order::default()),
+            Some(dollars) if dollars > allowance.dollars => return Err(TooDear(dollars)),
+            Some(_) => {}
+        }
+        let parts = self.parts(&wants);
+        if allowance.dollars.is_finite() {
+            let least: f64 = parts.iter().map(|part| part.problem.lower_bound()).sum();
+            if least > allowance.dollars {
+                return Err(TooDear(least));
+            }
+        }
+
+        let mut order = Order { nodes: Vec::new(), seats: vec![Vec::new(); wants.len()], items };
+        for part in parts {
+            let mut patterns = self
+                .pack_within_limits(&part, allowance.steps * part.wants.len() as u64 / wants.len() as u64);
+            // If limits leave room for only some nodes, those with most pods are opened first.
+            patterns.sort_by_key(|pattern| pattern.contents.iter().map(|(_, pods)| pods).sum::<u32>());
+            for Pattern { bin, contents, copies } in patterns {
+                let (template, offering) = part.sources[bin];
+                let contents =
+                    contents.into_iter().map(|(item, pods)| (part.wants[item], pods)).collect_vec();
+                let mut load = vec![0; self.cluster.classes.dimensions.len()];
+                contents.iter().for_each(|(want, pods)| {
+                    crate::amounts::add(&mut load, &wants[*want].launch.request, i64::from(*pods))
+                });
+                let menus = contents
+                    .iter()
+                    .map(|(want, _)| wants[*want].launch.offer.menu)
+                    .sorted_unstable()
+                    .dedup()
+                    .collect();
+                let node = OrderedNode { template, offering, menus, load: load.into() };
+                for node in std::iter::repeat_n(node, copies as usize) {
+                    for &(want, pods) in &contents {
+                        order.seats[want].extend(std::iter::repeat_n(order.nodes.len(), pods as usize));
+                    }
+                    order.nodes.push(node);
+                }
+            }
+        }
+        Ok(order)
+    }
+
+    /// The wants, and the want of each assignment.
+    fn wants<'l>(&self, assignments: &'l [Assignment]) -> (Vec<Want<'l>>, Vec<Option<usize>>) {
+        let classes = &self.cluster.classes.all;
+        let launched = |it: &'l Assignment| {
+            if let Target::New(launch) = &it.target { Some((it.class, launch)) } else { None }
+        };
+
+        // A rule matters only if it has an owner here, and enough pods match it to break it.
+        let mut tallies = FxHashMap::default();
+        for (class, _) in assignments.iter().filter_map(launched) {
+            classes[class]
+                .bounds
+                .iter()
+                .for_each(|bound| bound.record(tallies.entry(bound.rule).or_default(), 1));
+        }
+        let matters = |bound: &Bound| {
+            tallies.get(&bound.rule).is_some_and(|it| it.owners > 0 && it.matching > bound.most)
+        };
+
+        let mut wants: Vec<Want> = Vec::new();
+        let (mut by_class, mut by_content) = (FxHashMap::default(), FxHashMap::default());
+        let mut want_of = |(class, launch): (usize, &'l Launch)| {
+            let want =
+                *by_class.entry((class, Rc::as_ptr(&launch.domains).cast::<()>())).or_insert_with(|| {
+                    let bounds = classes[class].bounds.iter().copied().filter(matters).collect_vec();
+                    *by_content.entry((launch.offer.menu, &launch.request, bounds.clone())).or_insert_with(
+                        || {
+                            wants.push(Want { launch, bounds, pods: 0 });
+                            wants.len() - 1
+                        },
+                    )
+                });
+            wants[want].pods += 1;
+            want
+        };
+        let items = assignments.iter().map(|assignment| launched(assignment).map(&mut want_of)).collect();
+        (wants, items)
+    }
+
+    fn parts(&mut self, wants: &[Want]) -> Vec<Part> {
+        let menus = wants.iter().map(|want| want.launch.offer.menu).sorted_unstable().dedup().collect_vec();
+        let shelves = self.cluster.supply.shelves(&menus);
+        self.spent += 16 * (wants.len() + shelves.len()) as u64;
+        let bin = |price: Price, room: &[i64], menus: FixedBitSet| Bin {
+            cost: price.dollars() + NODE_BIAS,
+            room: room.iter().map(|amount| *amount as f64).collect(),
+            menus,
+        };
+        let mut bins = Vec::new();
+        for shelf in shelves.iter() {
+            let mut bin = bin(shelf.price, &shelf.room, shelf.menus.clone());
+            bin.room[..SCORED]
+                .iter_mut()
+                .for_each(|room| *room = (*room * (1.0 - self.cluster.headroom)).floor());
+            bins.push((bin, (shelf.template, shelf.offering)));
+        }
+        let mut items = Vec::new();
+        for Want { launch, bounds, pods } in wants {
+            let menu = menus.partition_point(|menu| *menu < launch.offer.menu);
+            let request = launch.request.iter().map(|amount| *amount as f64).collect();
+            let item = Item { request, count: *pods, menu, bounds: bounds.clone() };
+            // Headroom or `minValues` can shrink every bin below a pod that does fit a node alone.
+            if !bins.iter().rev().any(|(bin, _)| bin.takes(&item)) {
+                let offer = launch.offer;
+                bins.push((
+                    bin(offer.price, &launch.request, FixedBitSet::from_iter([menu])),
+                    (offer.template, offer.offering),
+                ));
+            }
+            items.push(item);
+        }
+        bins.sort_by(|a, b| a.0.cost.total_cmp(&b.0.cost));
+
+        // Menus that share a bin end up with one leader.
+        let mut leaders = (0..menus.len()).collect_vec();
+        for (bin, _) in &bins {
+            for (a, b) in bin.menus.ones().tuple_windows() {
+                let (kept, merged) = (leaders[a], leaders[b]);
+                if kept != merged {
+                    leaders.iter_mut().filter(|leader| **leader == merged).for_each(|leader| *leader = kept);
+                }
+            }
+        }
+        let empty = |_| Part {
+            problem: Problem { items: Vec::new(), bins: Vec::new(), rules: 0 },
+            wants: Vec::new(),
+            sources: Vec::new(),
+        };
+        let mut parts = (0..menus.len()).map(empty).collect_vec();
+        let mut rules = vec![Interner::default(); menus.len()];
+        for (want, mut item) in items.into_iter().enumerate() {
+            let (part, rules) = (&mut parts[leaders[item.menu]], &mut rules[leaders[item.menu]]);
+            item.bounds.iter_mut().for_each(|bound| bound.rule = rules.insert_full(bound.rule).0);
+            part.problem.rules = rules.len();
+            part.problem.items.push(item);
+            part.wants.push(want);
+        }
+        for (bin, source) in bins {
+            let part = &mut parts[leaders[bin.menus.minimum().unwrap_or(0)]];
+            part.problem.bins.push(bin);
+            part.sources.push(source);
+        }
+        parts.retain(|part| !part.wants.is_empty());
+        parts
+    }
+
+    /// The cheapest packing, unless it breaks a limit that a dearer one keeps.
+    fn pack_within_limits(&mut self, part: &Part, steps: u64) -> Vec<Pattern> {
+        let (cheapest, spent) = pack::pack(&part.problem, steps);
+        self.spent += spent;
+        let Some(resource) = self.exceeded_limit(part, &cheapest) else { return cheapest };
+
+        // The resource gets a rising price of its own, in every pool, so that none is shunned for it.
+        let usage = |bin: usize| {
+            self.cluster.supply.usage(part.sources[bin].0, part.sources[bin].1, &resource) as f64
+        };
+        let used: f64 = cheapest.iter().map(|pattern| usage(pattern.bin) * f64::from(pattern.copies)).sum();
+        let going_rate = part.problem.cost(&cheapest) / used;
+        let mut thrifty = Vec::new();
+        for weight in [0.5, 4.0, 100.0] {
+            let cost = |bin: usize| part.problem.bins[bin].cost + usage(bin) * going_rate * weight;
+            let ranked =
+                (0..part.sources.len()).sorted_by(|a, b| cost(*a).total_cmp(&cost(*b))).collect_vec();
+            let bins =
+                ranked.iter().map(|&bin| Bin { cost: cost(bin), ..part.problem.bins[bin].clone() }).collect();
+            let (patterns, spent) =
+                pack::pack(&Problem { bins, items: part.problem.items.clone(), ..part.problem }, steps / 4);
+            self.spent += spent;
+            thrifty =
+                patterns.into_iter().map(|pattern| Pattern { bin: ranked[pattern.bin], ..pattern }).collect();
+            if self.exceeded_limit(part, &thrifty).is_none() {
+                return thrifty;
+            }
+        }
+        // Some pods will go without. Larger nodes serve more of them only under a limit on nodes.
+        if resource == NODES { thrifty } else { cheapest }
+    }
+
+    fn exceeded_limit(&self, part: &Part, patterns: &[Pattern]) -> Option<SmolStr> {
+        let supply = &self.cluster.supply;
+        let mut used: FxHashMap<(usize, &SmolStr), i64> = FxHashMap::default();
+        for pattern in patterns {
+            let (template, offering) = part.sources[pattern.bin];
+            for (resource, left) in supply.limits(template).iter() {
+                let used = used.entry((supply.templates[template].pool, resource)).or_default();
+                *used = used.saturating_add(
+                    supply.usage(template, offering, resource).saturating_mul(pattern.copies.into()),
+                );
+                if *used > left.max(0) {
+                    return Some(resource.clone());
+                }
+            }
+        }
+        None
+    }
+}
