@@ -3,6 +3,7 @@
 mod amounts;
 mod classes;
 mod cluster;
+mod disrupt;
 pub mod k8s;
 mod moves;
 mod pack;
@@ -17,6 +18,7 @@ mod tally;
 mod topology;
 mod why;
 
+pub use disrupt::{consolidate, rehome};
 pub use moves::*;
 pub use plan::*;
 pub use pod::*;
@@ -56,15 +58,4 @@ fn daemon_pods(snapshot: &Snapshot) -> Vec<Pod> {
         .filter(|shape| shape.problem.is_none())
         .map(|shape| Pod::new("", shape.clone()))
         .collect()
-}
-
-/// For each group of nodes that must go whatever the price, the move that gives their pods a
-/// place, or a pod that would have none. The moves can all run at once.
-pub fn rehome(_snapshot: &Snapshot, _groups: &[Vec<Candidate>]) -> Vec<Result<Move, Unplaced>> {
-    Vec::new()
-}
-
-/// Finds moves that lower the bill.
-pub fn consolidate(_snapshot: &Snapshot, _request: &Consolidation) -> Consolidated {
-    Consolidated::default()
 }

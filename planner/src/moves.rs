@@ -101,7 +101,7 @@ pub enum Stay {
     NotEmpty,
     /// It is worth removing, but its pool's budget is spent.
     Budget,
-    /// Pending pods, or those of a move, are expected on it.
+    /// Pending pods, or those of a move that is under way or next in line, are expected on it.
     Receiving,
     /// One of its pods would have no place.
     Unplaced(Unplaced),

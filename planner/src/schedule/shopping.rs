@@ -1,5 +1,6 @@
 //! The second stage: the pods that need new nodes become packing problems.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
@@ -10,7 +11,7 @@ use tenon_provider_api::{Price, SmolStr};
 
 use super::{Allowance, Assignment, Launch, Scheduler, Target, TooDear};
 use crate::Interner;
-use crate::amounts::SCORED;
+use crate::amounts::{SCORED, add};
 use crate::pack::{self, Bin, Item, Pattern, Problem};
 use crate::tally::Bound;
 
@@ -57,7 +58,45 @@ struct Part {
     sources: Vec<(usize, usize)>,
 }
 
+fn bin(price: Price, room: &[i64], menus: FixedBitSet) -> Bin {
+    Bin { cost: price.dollars() + NODE_BIAS, room: floats(room), menus }
+}
+
+fn floats(amounts: &[i64]) -> Vec<f64> {
+    amounts.iter().map(|amount| *amount as f64).collect()
+}
+
 impl Scheduler<'_> {
+    /// By class, what one of these pods would cost an hour if all were packed on ideal new nodes.
+    /// It is zero for a pod that no pool would launch.
+    pub fn appraise(&self, pods: impl Iterator<Item = usize>) -> Vec<f64> {
+        let (classes, supply) = (&self.cluster.classes.all, &self.cluster.supply);
+        let mut by_menu: BTreeMap<usize, Vec<(usize, usize)>> = BTreeMap::new();
+        for (pods, index) in pods.sorted_unstable().dedup_with_count() {
+            let class = &classes[index];
+            if let Some(offer) =
+                supply.offer(class.reach, &class.request, &supply.places(class.reach, &[])[0])
+            {
+                by_menu.entry(offer.menu).or_default().push((index, pods));
+            }
+        }
+        let mut values = vec![0.0; classes.len()];
+        for (menu, members) in by_menu {
+            let mut total = vec![0; self.cluster.classes.dimensions.len()];
+            members.iter().for_each(|(class, pods)| add(&mut total, &classes[*class].request, *pods as i64));
+            let bins = supply
+                .shelves(&[menu])
+                .iter()
+                .map(|it| bin(it.price, &it.room, it.menus.clone()))
+                .collect_vec();
+            let prices = pack::resource_prices(bins.iter(), &floats(&total));
+            members.iter().for_each(|(class, _)| {
+                values[*class] = pack::dot(&prices, &floats(&classes[*class].request))
+            });
+        }
+        values
+    }
+
     pub(super) fn shop(
         &mut self,
         assignments: &[Assignment],
@@ -89,9 +128,9 @@ impl Scheduler<'_> {
                 let contents =
                     contents.into_iter().map(|(item, pods)| (part.wants[item], pods)).collect_vec();
                 let mut load = vec![0; self.cluster.classes.dimensions.len()];
-                contents.iter().for_each(|(want, pods)| {
-                    crate::amounts::add(&mut load, &wants[*want].launch.request, i64::from(*pods))
-                });
+                contents
+                    .iter()
+                    .for_each(|(want, pods)| add(&mut load, &wants[*want].launch.request, i64::from(*pods)));
                 let menus = contents
                     .iter()
                     .map(|(want, _)| wants[*want].launch.offer.menu)
@@ -153,11 +192,7 @@ impl Scheduler<'_> {
         let menus = wants.iter().map(|want| want.launch.offer.menu).sorted_unstable().dedup().collect_vec();
         let shelves = self.cluster.supply.shelves(&menus);
         self.spent += 16 * (wants.len() + shelves.len()) as u64;
-        let bin = |price: Price, room: &[i64], menus: FixedBitSet| Bin {
-            cost: price.dollars() + NODE_BIAS,
-            room: room.iter().map(|amount| *amount as f64).collect(),
-            menus,
-        };
+
         let mut bins = Vec::new();
         for shelf in shelves.iter() {
             let mut bin = bin(shelf.price, &shelf.room, shelf.menus.clone());
@@ -169,7 +204,7 @@ impl Scheduler<'_> {
         let mut items = Vec::new();
         for Want { launch, bounds, pods } in wants {
             let menu = menus.partition_point(|menu| *menu < launch.offer.menu);
-            let request = launch.request.iter().map(|amount| *amount as f64).collect();
+            let request = floats(&launch.request);
             let item = Item { request, count: *pods, menu, bounds: bounds.clone() };
             // Headroom or `minValues` can shrink every bin below a pod that does fit a node alone.
             if !bins.iter().rev().any(|(bin, _)| bin.takes(&item)) {

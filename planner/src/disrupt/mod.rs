@@ -1,0 +1,203 @@
+//! Taking nodes away: each move is tried on the cluster with the scheduler, and kept or rolled back.
+
+mod consolidate;
+mod rehearsal;
+
+use rustc_hash::FxHashMap;
+use tenon_provider_api::Price;
+
+pub use consolidate::consolidate;
+
+use crate::classes::Classes;
+use crate::cluster::{Change, Site};
+use crate::schedule::{Allowance, Outcome, Scheduler, TooDear, batch};
+use crate::supply::Leeway;
+use crate::{Candidate, Move, PACKING_STEPS, Pod, Snapshot, Unplaced, daemon_pods};
+
+/// The shares of CPU and memory to leave free, each tried if the last was too tight.
+const HEADROOMS: [f64; 4] = [0.0, 0.02, 0.05, 0.12];
+/// Packing steps for each pod that a move evicts.
+const STEPS_PER_POD: u64 = 8_000;
+
+/// For each group of nodes that must go whatever the price, the move that gives their pods a
+/// place, or a pod that would have none. The moves can all run at once.
+pub fn rehome(snapshot: &Snapshot, groups: &[Vec<Candidate>]) -> Vec<Result<Move, Unplaced>> {
+    let candidates: Vec<&Candidate> = groups.iter().flatten().collect();
+    let daemons = daemon_pods(snapshot);
+    let classes = Classes::new(snapshot, &daemons, &wanted(snapshot, &candidates));
+    let mut mover = Mover::new(snapshot, &classes, candidates, true);
+    let mut next = 0;
+    let rehome_group = |group: &Vec<Candidate>| {
+        let members: Vec<usize> = (next..next + group.len()).collect();
+        next += group.len();
+        let trial = mover
+            .try_with_slack(&members, f64::INFINITY)
+            .or_else(|_| mover.try_move(&members, f64::INFINITY, 0.0));
+        match trial {
+            Ok(trial) => {
+                let outcome = mover.scheduler.outcome(trial.start, Leeway::FREE, groups.len());
+                Ok(mover.keep(&members, &trial, outcome))
+            }
+            Err(Obstacle::Unplaced(unplaced)) => Err(unplaced),
+            Err(Obstacle::TooDear(_) | Obstacle::TooTight) => {
+                unreachable!("the last try has no price limit and needs no slack")
+            }
+        }
+    };
+    groups.iter().map(rehome_group).collect()
+}
+
+/// The pending pods, and then each candidate's.
+fn wanted<'a>(snapshot: &'a Snapshot, candidates: &[&'a Candidate]) -> Vec<&'a Pod> {
+    snapshot.pending.iter().chain(candidates.iter().flat_map(|candidate| &candidate.pods)).collect()
+}
+
+/// A move that is applied to the cluster, but not yet kept.
+struct Trial {
+    /// Where it starts in the journal.
+    start: usize,
+    first_new_host: usize,
+    /// Of its new nodes.
+    price: Price,
+}
+
+enum Obstacle {
+    Unplaced(Unplaced),
+    /// New nodes would cost at least this.
+    TooDear(Price),
+    TooTight,
+}
+
+struct Mover<'a> {
+    scheduler: Scheduler<'a>,
+    candidates: Vec<&'a Candidate>,
+    /// By candidate.
+    hosts: Vec<Option<usize>>,
+    pod_classes: Vec<&'a [usize]>,
+    /// By host: whether pods are expected on it.
+    receiving: fixedbitset::FixedBitSet,
+    /// Where the first move starts in the journal, and the first host that a move launches.
+    first_change: usize,
+    first_new_host: usize,
+}
+
+impl<'a> Mover<'a> {
+    /// Starts from the cluster as it will be once the pending pods have their nodes.
+    fn new(
+        snapshot: &'a Snapshot,
+        classes: &'a Classes<'a>,
+        candidates: Vec<&'a Candidate>,
+        all_leaving: bool,
+    ) -> Self {
+        let mut scheduler = Scheduler::new(snapshot, classes);
+        let nodes = || {
+            scheduler
+                .cluster
+                .hosts
+                .iter()
+                .map(|host| if let Site::Node(node) = host.site { Some(node) } else { None })
+        };
+        let by_name: FxHashMap<_, _> =
+            nodes().enumerate().filter_map(|(host, node)| Some((&node?.name, host))).collect();
+        let ready: Vec<bool> = nodes().map(|node| node.is_some_and(|node| !node.starting)).collect();
+        let hosts: Vec<_> =
+            candidates.iter().map(|candidate| by_name.get(&candidate.node).copied()).collect();
+        if all_leaving {
+            hosts.iter().flatten().for_each(|host| scheduler.cluster.open.remove(*host));
+        }
+
+        let (of_pending, mut rest) = classes.of_wanted.split_at(snapshot.pending.len());
+        let pending = batch(of_pending.iter().copied().zip(&snapshot.pending));
+        // Pods that find no place are provisioning's to report.
+        let _ = scheduler.schedule(pending, Allowance { steps: 0, dollars: f64::INFINITY });
+        for host in (0..scheduler.cluster.hosts.len()).filter(|host| ready.get(*host) != Some(&true)) {
+            scheduler.cluster.open.remove(host);
+        }
+        scheduler.refusals = Some(FxHashMap::default());
+        let mut mover = Self {
+            pod_classes: candidates
+                .iter()
+                .map(|it| rest.split_off(..it.pods.len()).unwrap_or_default())
+                .collect(),
+            receiving: Default::default(),
+            first_change: scheduler.cluster.journal.len(),
+            first_new_host: scheduler.cluster.hosts.len(),
+            scheduler,
+            candidates,
+            hosts,
+        };
+        mover.note_receivers(0);
+        mover
+    }
+
+    fn note_receivers(&mut self, start: usize) {
+        for change in &self.scheduler.cluster.journal[start..] {
+            if let Change::Entered { host, .. } = change {
+                self.receiving.grow_and_insert(*host);
+            }
+        }
+    }
+
+    fn price(&self, members: &[usize]) -> Price {
+        members.iter().map(|member| self.candidates[*member].price).sum()
+    }
+
+    fn pods(&self, members: &[usize]) -> impl Iterator<Item = (usize, &'a Pod)> {
+        members
+            .iter()
+            .flat_map(|&member| self.pod_classes[member].iter().copied().zip(&self.candidates[member].pods))
+    }
+
+    /// Removes the members and places their pods, on new nodes that cost at most `dollars` an hour.
+    fn try_move(&mut self, members: &[usize], dollars: f64, headroom: f64) -> Result<Trial, Obstacle> {
+        let pods = batch(self.pods(members));
+        let steps = (STEPS_PER_POD * self.pods(members).count() as u64).min(PACKING_STEPS);
+        let scheduler = &mut self.scheduler;
+        let (start, first_new_host) = (scheduler.cluster.journal.len(), scheduler.cluster.hosts.len());
+        scheduler.touched.clear();
+        scheduler.cluster.headroom = headroom;
+        members
+            .iter()
+            .filter_map(|member| self.hosts[*member])
+            .for_each(|host| scheduler.cluster.vacate(host));
+        let left = scheduler.schedule(pods, Allowance { steps, dollars });
+        let price = scheduler.price_from(first_new_host);
+        let obstacle = match left.as_ref().map(|left| left.first()) {
+            Err(TooDear(dollars)) => Obstacle::TooDear(Price::from_dollars(*dollars)),
+            Ok(Some((class, pods))) => {
+                Obstacle::Unplaced(Unplaced { pod: pods[0].clone(), why: scheduler.why(*class).into() })
+            }
+            Ok(None) if price.dollars() > dollars.max(0.0) => Obstacle::TooDear(price),
+            Ok(None) => return Ok(Trial { start, first_new_host, price }),
+        };
+        scheduler.cluster.roll_back(start);
+        Err(obstacle)
+    }
+
+    /// The same, with the least headroom at which the move holds in rehearsal.
+    fn try_with_slack(&mut self, members: &[usize], dollars: f64) -> Result<Trial, Obstacle> {
+        for headroom in HEADROOMS {
+            match self.try_move(members, dollars, headroom) {
+                Ok(trial) if self.rehearse(&trial) => return Ok(trial),
+                Ok(trial) => self.scheduler.cluster.roll_back(trial.start),
+                Err(obstacle) if headroom == 0.0 => return Err(obstacle),
+                Err(_) => break,
+            }
+        }
+        Err(Obstacle::TooTight)
+    }
+
+    fn keep(&mut self, members: &[usize], trial: &Trial, outcome: Outcome) -> Move {
+        self.note_receivers(trial.start);
+        // A later move must not depend on this one's nodes.
+        self.scheduler.cluster.open.remove_range(trial.first_new_host..);
+        Move {
+            remove: members.iter().map(|member| self.candidates[*member].node.clone()).collect(),
+            launch: outcome.new_nodes,
+            placements: outcome.placements,
+            order: outcome.order,
+            saving: self.price(members) - trial.price,
+            empty: members.iter().all(|member| self.candidates[*member].eviction_cost <= 0.0),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Runs the planner against the model of kube-scheduler, to see what a cluster really ends up costing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tenon_planner::{
+    Candidate, Consolidation, Move, NewNode, Node, Pod, PoolAllowance, Snapshot, Stay, consolidate, plan,
+};
+use tenon_provider_api::{Price, SmolStr, Taint, TaintEffect, labels};
+
+use super::build::launched;
+use super::world::World;
+
+pub struct Cluster<'a> {
+    pub world: World<'a>,
+    pub prices: BTreeMap<SmolStr, Price>,
+    /// How often each pod was evicted.
+    pub evictions: BTreeMap<SmolStr, u32>,
+    /// Evicted pods that found no node.
+    pub stranded: usize,
+    launches: usize,
+}
+
+impl<'a> Cluster<'a> {
+    /// A cluster with the snapshot's pools and daemons.
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self {
+            world: World::new(snapshot),
+            prices: BTreeMap::new(),
+            evictions: BTreeMap::new(),
+            stranded: 0,
+            launches: 0,
+        }
+    }
+
+    pub fn bill(&self) -> f64 {
+        self.prices.values().copied().sum::<Price>().dollars()
+    }
+
+    pub fn pods(&self) -> Vec<Pod> {
+        self.world.nodes.iter().flat_map(movable).collect()
+    }
+
+    pub fn snapshot(&self, pending: Vec<Pod>) -> Snapshot {
+        let nodes = self.world.nodes.iter().cloned().map(Arc::new).collect();
+        Snapshot { nodes, pending, ..self.world.snapshot.clone() }
+    }
+
+    pub fn launch(&mut self, NewNode { spec, .. }: &NewNode) -> usize {
+        self.launches += 1;
+        let name = format!("node-{}", self.launches);
+        self.prices.insert(name.as_str().into(), spec.price);
+        self.world.add(launched(&name, self.world.snapshot, spec, &spec.instance_type, &spec.offering))
+    }
+
+    /// Launches nodes until every pod runs. They become ready together, or else one by one.
+    pub fn provision(&mut self, pods: Vec<Pod>, staggered: bool) {
+        let mut pending = self.world.schedule(pods);
+        while !pending.is_empty() {
+            let plan = plan(&self.snapshot(pending.clone()));
+            assert!(
+                !plan.new_nodes.is_empty(),
+                "pods are pending and no node is planned: {:?}",
+                plan.unplaced.first()
+            );
+            let mut nodes = plan.new_nodes;
+            rand::seq::SliceRandom::shuffle(&mut nodes[..], &mut super::workloads::rng(self.launches as u64));
+            for wave in nodes.chunks(if staggered { nodes.len().div_ceil(8) } else { nodes.len() }) {
+                wave.iter().for_each(|node| _ = self.launch(node));
+                pending = self.world.schedule(pending);
+            }
+        }
+    }
+
+    /// Deletes the pods that `keep` turns down.
+    pub fn scale_in(&mut self, mut keep: impl FnMut(&Pod) -> bool) {
+        for mut node in self.world.nodes.clone() {
+            self.world.remove(&node.name);
+            node.pods.retain(|pod| pod.shape.daemon_set.is_some() || keep(pod));
+            self.world.add(node);
+        }
+    }
+
+    /// Every node is a candidate, under a budget that is a percentage of the nodes.
+    pub fn request(&self, percent: usize) -> Consolidation {
+        let candidate = |node: &Node| Candidate {
+            node: node.name.clone(),
+            pool: node.labels[labels::NODE_POOL].clone(),
+            price: self.prices[&node.name],
+            eviction_cost: movable(node).count() as f64,
+            pods: movable(node).collect(),
+        };
+        let budget = (self.world.nodes.len() * percent).div_ceil(100) as u32;
+        let allowance = PoolAllowance { empty: budget, underutilized: budget, ..PoolAllowance::default() };
+        Consolidation {
+            candidates: self.world.nodes.iter().map(candidate).collect(),
+            pools: self.world.snapshot.pools.iter().map(|pool| (pool.name.clone(), allowance)).collect(),
+            ..Consolidation::default()
+        }
+    }
+
+    /// Consolidates until no move is left, and returns the number of passes that made one.
+    pub fn settle(&mut self, percent: usize) -> usize {
+        (0..200).take_while(|_| self.consolidate(percent)).count()
+    }
+
+    fn consolidate(&mut self, percent: usize) -> bool {
+        let found = consolidate(&self.snapshot(Vec::new()), &self.request(percent));
+        for node in &mut self.world.nodes {
+            let goes_next = found.stays.get(&node.name) == Some(&Stay::Budget);
+            node.taints
+                .extend(goes_next.then_some(Taint::valueless("goes-next", TaintEffect::PreferNoSchedule)));
+        }
+        let mut evicted = Vec::new();
+        for Move { remove, launch, .. } in &found.moves {
+            launch.iter().for_each(|node| _ = self.launch(node));
+            for name in remove {
+                self.prices.remove(name);
+                evicted.extend(self.world.remove(name));
+            }
+        }
+        evicted.iter().for_each(|pod| *self.evictions.entry(pod.name.clone()).or_default() += 1);
+        let stranded = self.world.schedule(evicted);
+        self.stranded += stranded.len();
+        self.world.nodes.iter_mut().for_each(|node| node.taints.retain(|taint| taint.key != "goes-next"));
+        self.provision(stranded, false);
+        !found.moves.is_empty()
+    }
+}
+
+fn movable(node: &Node) -> impl Iterator<Item = Pod> {
+    node.pods.iter().filter(|pod| pod.shape.daemon_set.is_none()).cloned()
+}
