@@ -1,6 +1,5 @@
 # yaml-language-server: $schema=../scenario.schema.json
 description: The API server is slow, then throttles, then is cut off. The controller catches up on what it missed.
-tags: [real]
 world: {catalog: ["c6a.*", "m6a.*", "r6a.*"]}
 manifests: [base]
 steps:

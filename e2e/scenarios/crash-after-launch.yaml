@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../scenario.schema.json
 description: The controller is killed after the cloud has accepted a launch and before the claim records it. The instance is adopted.
-tags: [real, field]
+tags: [field]
 world: {catalog: ["c6a.*", "m6a.*", "r6a.*"]}
 manifests: [base]
 steps:

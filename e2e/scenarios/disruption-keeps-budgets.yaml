@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../scenario.schema.json
 description: Consolidation, drift and a spot interruption each move pods, and the PodDisruptionBudget never breaks.
-tags: [real, disruption]
+tags: [disruption]
 world: {catalog: [m6a.large, m6a.xlarge, m6a.2xlarge, m6a.4xlarge]}
 controller:
   env: {INTERRUPTION_QUEUE: tenon}

@@ -1,6 +1,5 @@
 # yaml-language-server: $schema=../scenario.schema.json
 description: DNS fails while the controller runs. It launches on the addresses that it last knew, and needs no restart.
-tags: [real]
 world: {catalog: ["c6a.*", "m6a.*", "r6a.*"]}
 manifests: [base]
 steps:

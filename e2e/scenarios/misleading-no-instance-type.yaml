@@ -3,7 +3,7 @@ description: >-
   A pod that fits many types gets no node, because of its node class. Everything says the true first cause and
   never that resources are short, and fixing the cause is enough. The manifests have the nulls and empty
   lists that Terraform writes.
-tags: [real, founding]
+tags: [founding]
 world:
   catalog: ["c6a.*", "m6a.*", "r6a.*"]
   roles:

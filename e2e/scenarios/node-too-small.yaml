@@ -2,7 +2,7 @@
 description: >-
   By the estimate a pod just fits a c6a.xlarge, but the real node has less memory. One wrong launch is all that
   it costs, and the lesson survives a restart.
-tags: [real, founding]
+tags: [founding]
 world: {catalog: [c6a.large, c6a.xlarge, m6a.xlarge]}
 manifests: [base]
 faults:

@@ -21,7 +21,7 @@ steps:
       kind: Job
       requests: {cpu: 10m}
       annotations: {karpenter.sh/do-not-disrupt: "true", fake-aws.test/run-for: 10m}
-      podSpec: {tolerations: [{key: karpenter.sh/disrupted}]}
+      bindTo: {karpenter.sh/nodepool: default}
   - expect: {within: 5s, that: [pods: {labels: {app: before}, state: running}]}
   - stopFaults: all
   - expect: {for: 590s, that: [instances: {count: 1}, instances: {since: before, state: launched, count: 0}]}
@@ -41,7 +41,7 @@ steps:
       kind: Job
       requests: {cpu: 10m}
       annotations: {karpenter.sh/do-not-disrupt: "true", fake-aws.test/run-for: 10m}
-      podSpec: {tolerations: [{key: karpenter.sh/disrupted}]}
+      bindTo: {karpenter.sh/nodepool: default}
   - expect: {within: 5s, that: [pods: {labels: {app: after}, state: running}]}
   - stopFaults: all
   - expect: {for: 590s, that: [instances: {count: 1}, instances: {since: after, state: launched, count: 0}]}

@@ -2,7 +2,7 @@
 description: >-
   The API server refuses every write to one claim while it is being deleted. That is reported, other pods keep
   getting nodes, and the claim goes once writes are accepted again.
-tags: [real, founding]
+tags: [founding]
 world: {catalog: ["c6a.*", "m6a.*", "r6a.*"]}
 manifests:
   - base

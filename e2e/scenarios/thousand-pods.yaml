@@ -1,6 +1,5 @@
 # yaml-language-server: $schema=../scenario.schema.json
 description: A thousand pods of three shapes get nodes from the whole catalogue, and leave nothing behind.
-tags: [real]
 manifests: [base]
 steps:
   - deploy: {name: small, replicas: 600, requests: {cpu: 250m, memory: 512Mi}}

@@ -3,6 +3,8 @@
 mod condition;
 mod load;
 mod step;
+#[cfg(test)]
+mod tests;
 mod values;
 mod workload;
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tenon_e2e::observe::Machine;
 use tenon_e2e::record::{CallRecord, Check, CheckKind, RunRecord, Sample, Verdict, stopwatch};
 use tenon_e2e::runner::{Progress, Update};
-use tenon_e2e::scenario::{Count, Step};
+use tenon_e2e::scenario::Step;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -181,7 +181,7 @@ fn in_words(status: Sample) -> String {
 }
 
 pub fn count(number: usize, noun: &str) -> String {
-    Count::Exactly(number).of(noun)
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// `launched 2 × m6a.large in us-east-1a`, from instance types and their zones.

@@ -21,8 +21,8 @@ impl Run<'_> {
             let outcome = match step {
                 Step::Repeat(repeat) => self.repeat(repeat.times, &repeat.steps).await?,
                 Step::Deploy(workload) => {
-                    let name = workload.name.replace("{n}", &round.unwrap_or(1).to_string());
-                    self.step(&Step::Deploy(Workload { name, ..workload.clone() })).await?
+                    let workload = self.fill_in(workload, round.unwrap_or(1))?;
+                    self.step(&Step::Deploy(workload)).await?
                 }
                 _ => self.step(step).await?,
             };
@@ -31,6 +31,17 @@ impl Run<'_> {
             }
         }
         Ok(Outcome::Passed)
+    }
+
+    fn fill_in(&self, workload: &Workload, round: u32) -> Result<Workload> {
+        let mut workload = Workload { name: workload.name.replace("{n}", &round.to_string()), ..workload.clone() };
+        if !workload.bind_to.is_empty() {
+            let observed = self.monitor.observed.lock();
+            let node = observed.cluster.pool_nodes().find(|node| node.has_labels(&workload.bind_to));
+            let node = node.with_context(|| format!("deploy {}: no node has the labels of bindTo", workload.name))?;
+            workload.pod_spec.insert("nodeName".to_owned(), json!(node.name));
+        }
+        Ok(workload)
     }
 
     async fn repeat(&mut self, times: u32, steps: &[Step]) -> Result<Outcome> {

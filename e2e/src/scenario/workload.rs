@@ -24,6 +24,9 @@ pub struct Workload {
     /// Adds required anti-affinity by host name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub one_per_node: bool,
+    /// Binds the pods, past the scheduler, to the first node that has these labels.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bind_to: Labels,
     /// The pods' annotations.
     #[serde(default, skip_serializing_if = "is_default")]
     pub annotations: Labels,
