@@ -124,6 +124,13 @@ impl CloudControl {
         }
     }
 
+    pub async fn world(&self) -> Result<World> {
+        match self {
+            Self::InProcess(cloud) => Ok(cloud.world()),
+            Self::Remote(cloud) => cloud.ask(Method::GET, "world", None).await,
+        }
+    }
+
     /// Applies a JSON merge patch to the world.
     pub async fn patch_world(&self, patch: &Value) -> Result<()> {
         match self {

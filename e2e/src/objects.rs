@@ -160,7 +160,8 @@ impl Objects {
 
     /// Multiplies `spec.replicas`, and rounds up.
     pub async fn multiply(&self, name: &ObjectName, factor: f64) -> Result<()> {
-        let scaled = |object: &Value| (object["spec"]["replicas"].as_f64().unwrap_or(1.0) * factor).ceil() as u32;
+        let scaled =
+            |object: &Value| (object["spec"]["replicas"].as_f64().unwrap_or(1.0) * factor).ceil() as u32;
         self.each(name, Method::PATCH, &|object| json!({"spec": {"replicas": scaled(object)}})).await
     }
 
@@ -168,7 +169,12 @@ impl Objects {
         self.each(name, Method::DELETE, &|_| json!({"propagationPolicy": "Background"})).await
     }
 
-    async fn each(&self, name: &ObjectName, method: Method, body: &(dyn Fn(&Value) -> Value + Sync)) -> Result<()> {
+    async fn each(
+        &self,
+        name: &ObjectName,
+        method: Method,
+        body: &(dyn Fn(&Value) -> Value + Sync),
+    ) -> Result<()> {
         let mut kinds = self.kinds.iter();
         let Some((resource, scope)) = kinds.find(|(known, _)| known.kind.eq_ignore_ascii_case(&name.kind))
         else {
@@ -194,7 +200,8 @@ impl Objects {
             if everywhere && namespace == CONTROLLER_NAMESPACE {
                 continue;
             }
-            let address = format!("{}/{}", path(resource, *scope, Some(namespace)), text(item, "/metadata/name"));
+            let address =
+                format!("{}/{}", path(resource, *scope, Some(namespace)), text(item, "/metadata/name"));
             let done = self.send(method.clone(), &address, Some(&body(item))).await;
             if code(&done) != Some(404) {
                 done.map_err(plain)?;

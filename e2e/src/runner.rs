@@ -61,7 +61,10 @@ pub enum Update<'a> {
         launched: &'a [Machine],
     },
     /// A line of the controller's log.
-    Log { at: f64, text: &'a str },
+    Log {
+        at: f64,
+        text: &'a str,
+    },
     Note(&'a str),
 }
 
@@ -139,7 +142,7 @@ async fn play(
         biased;
         () = progress.interrupt().cancelled_owned() => Err(anyhow::anyhow!("the run was interrupted")),
         Err(blind) = monitor.run(sightings) => Err(blind),
-        unrest = run.to_the_end(lists) => unrest,
+        unrest = run.play_through(lists) => unrest,
     };
     let unrest = unrest.unwrap_or_else(|error| {
         run.check(
@@ -179,7 +182,7 @@ enum Outcome {
 
 impl<'a> Run<'a> {
     /// What is still wrong after settling, or `None` if an expectation failed before that.
-    async fn to_the_end(&mut self, lists: usize) -> Result<Option<Vec<Finding>>> {
+    async fn play_through(&mut self, lists: usize) -> Result<Option<Vec<Finding>>> {
         let scenario = self.scenario;
         let mut patience = self.patience(Duration::from_secs(60));
         while self.monitor.observed.lock().lists < lists {

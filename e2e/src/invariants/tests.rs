@@ -26,15 +26,18 @@ impl History {
         let holds = |kind: &str| json!({"type": kind, "status": "True"});
         self.write(&format!("NodeClaim/{name}"), json!({}));
         self.launch(name);
-        let status = json!({"providerID": name, "capacity": {"memory": "8Gi"}, "conditions": [holds("Initialized")]});
+        let status =
+            json!({"providerID": name, "capacity": {"memory": "8Gi"}, "conditions": [holds("Initialized")]});
         self.write(&format!("NodeClaim/{name}"), json!({"status": status}));
         let node = json!({"spec": {"providerID": name}, "status": {"conditions": [holds("Ready")]}});
         self.write(&format!("Node/{name}"), node);
     }
 
     fn launch(&mut self, name: &str) -> &mut Machine {
-        let (id, provider_id, pool) = (format!("instance/{name}"), name.to_owned(), Some("default".to_owned()));
-        let machine = Machine { id, provider_id, pool, owned: true, vcpus: 2, launched: self.at, ..Machine::default() };
+        let (id, provider_id, pool) =
+            (format!("instance/{name}"), name.to_owned(), Some("default".to_owned()));
+        let machine =
+            Machine { id, provider_id, pool, owned: true, vcpus: 2, launched: self.at, ..Machine::default() };
         self.evidence.machines.push(machine);
         self.evidence.machines.last_mut().unwrap()
     }
@@ -75,7 +78,10 @@ impl History {
     }
 
     fn add_pod(&mut self, metadata: Value) {
-        self.write("Pod/app", json!({"metadata": metadata, "spec": {"nodeName": "n0"}, "status": {"phase": "Running"}}));
+        self.write(
+            "Pod/app",
+            json!({"metadata": metadata, "spec": {"nodeName": "n0"}, "status": {"phase": "Running"}}),
+        );
     }
 
     fn evict_pod(&mut self) {
@@ -85,7 +91,7 @@ impl History {
     }
 
     fn broken(&self) -> Vec<Invariant> {
-        self.evidence.findings().into_iter().map(|finding| finding.invariant).unique().collect()
+        self.evidence.findings().into_iter().map(|finding| finding.invariant).dedup().collect()
     }
 
     fn cluster(&self) -> Cluster {
@@ -270,7 +276,8 @@ fn every_kind_of_orphan_is_named() {
     history.remove("NodeClaim/n0");
     history.evidence.machines[1].ended = Some(1.0);
     history.remove("Node/n2");
-    let template = ("old".to_owned(), Labels::from([("example.com/nodeclass".to_owned(), "gone".to_owned())]));
+    let template =
+        ("old".to_owned(), Labels::from([("example.com/nodeclass".to_owned(), "gone".to_owned())]));
     assert_eq!(
         history.orphans(&[template]),
         [

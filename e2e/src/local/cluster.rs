@@ -301,3 +301,53 @@ pub(crate) async fn connect(kubeconfig: Value) -> Result<kube::Client> {
     config.default_retry = false;
     Ok(config.try_into()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::{Node, Pod, Secret};
+    use kube::Api;
+
+    use super::*;
+    use crate::scenario::Workload;
+
+    #[tokio::test]
+    async fn the_control_plane_works_limits_the_controller_and_ends_when_dropped() {
+        let cluster = LocalCluster::start().await.unwrap();
+        let mut objects = Objects::new(cluster.client(), &[]);
+        let mut web = Workload { name: "web".into(), ..Workload::default() }.manifest();
+        web["metadata"]["namespace"] = json!("absent");
+        let unknown = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "one"}});
+        let notes = objects.apply([&web, &unknown, &web]).await.unwrap();
+        assert_eq!(notes, ["left out Widget one: the cluster has no such kind"]);
+        web["spec"]["replica"] = json!(2);
+        let misspelt = objects.apply([&web]).await.unwrap_err();
+        assert!(format!("{misspelt:#}").contains("spec.replica"), "{misspelt:#}");
+
+        // kube-controller-manager creates the pod, and kube-scheduler finds no node for it.
+        let pods = Api::<Pod>::namespaced(cluster.client(), "absent");
+        let refused = async {
+            let has_condition =
+                |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.conditions.is_some());
+            while !pods.list(&Default::default()).await.unwrap().iter().any(has_condition) {
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        timeout(START_DEADLINE, refused).await.unwrap();
+
+        objects.apply(&crate::rbac::objects(&[]).unwrap()).await.unwrap();
+        let controller = connect(cluster.kubeconfig_for(false)).await.unwrap();
+        let allowed = async {
+            while Api::<Node>::all(controller.clone()).list(&Default::default()).await.is_err() {
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        timeout(START_DEADLINE, allowed).await.unwrap();
+        let secrets = Api::<Secret>::all(controller.clone()).list(&Default::default()).await;
+        assert!(matches!(secrets, Err(kube::Error::Api(status)) if status.code == 403));
+
+        let (client, folder) = (cluster.client(), cluster.folder().to_owned());
+        drop(cluster);
+        assert!(!folder.exists());
+        assert!(client.apiserver_version().await.is_err());
+    }
+}

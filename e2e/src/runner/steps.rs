@@ -34,11 +34,13 @@ impl Run<'_> {
     }
 
     fn fill_in(&self, workload: &Workload, round: u32) -> Result<Workload> {
-        let mut workload = Workload { name: workload.name.replace("{n}", &round.to_string()), ..workload.clone() };
+        let mut workload =
+            Workload { name: workload.name.replace("{n}", &round.to_string()), ..workload.clone() };
         if !workload.bind_to.is_empty() {
             let observed = self.monitor.observed.lock();
             let node = observed.cluster.pool_nodes().find(|node| node.has_labels(&workload.bind_to));
-            let node = node.with_context(|| format!("deploy {}: no node has the labels of bindTo", workload.name))?;
+            let node =
+                node.with_context(|| format!("deploy {}: no node has the labels of bindTo", workload.name))?;
             workload.pod_spec.insert("nodeName".to_owned(), json!(node.name));
         }
         Ok(workload)
@@ -81,7 +83,9 @@ impl Run<'_> {
             Step::Scale(Scale { object, replicas: Some(replicas), .. }) => {
                 self.objects.patch(object, &json!({"spec": {"replicas": replicas}})).await?;
             }
-            Step::Scale(Scale { object, factor, .. }) => self.objects.multiply(object, factor.unwrap_or(1.0)).await?,
+            Step::Scale(Scale { object, factor, .. }) => {
+                self.objects.multiply(object, factor.unwrap_or(1.0)).await?
+            }
             Step::Patch(patch) => self.objects.patch(&patch.object, &merge_patch(patch)).await?,
             Step::Delete(object) => {
                 self.meddling.deleted.push((at, object.to_string()));

@@ -124,7 +124,10 @@ fn check_step(step: &Step, marks: &BTreeSet<&str>) -> Result<()> {
         }
         Step::Scale(scale) => {
             ensure!(scale.replicas.is_some() != scale.factor.is_some(), "give either replicas or factor");
-            ensure!(scale.factor.is_none_or(|factor| (0.0..=1000.0).contains(&factor)), "factor must be from 0 to 1000");
+            ensure!(
+                scale.factor.is_none_or(|factor| (0.0..=1000.0).contains(&factor)),
+                "factor must be from 0 to 1000"
+            );
         }
         Step::Patch(patch) => {
             let pointers = patch.remove.iter().all(|pointer| pointer.starts_with('/'));

@@ -155,8 +155,12 @@ impl fmt::Display for Step {
                     write!(f, " ({})", words(&workload.requests))
                 }
             }
-            Self::Scale(Scale { object, replicas: Some(replicas), .. }) => write!(f, "scale {object} to {replicas}"),
-            Self::Scale(Scale { object, factor, .. }) => write!(f, "scale {object} by {}", factor.unwrap_or(1.0)),
+            Self::Scale(Scale { object, replicas: Some(replicas), .. }) => {
+                write!(f, "scale {object} to {replicas}")
+            }
+            Self::Scale(Scale { object, factor, .. }) => {
+                write!(f, "scale {object} by {}", factor.unwrap_or(1.0))
+            }
             Self::Patch(patch) => write!(f, "patch {}", patch.object),
             Self::Delete(object) => write!(f, "delete {object}"),
             Self::Fault(fault) => write!(f, "fault: {}", fault.name.clone().unwrap_or_else(|| words(fault))),

@@ -47,7 +47,10 @@ fn a_mistake_is_refused_with_its_cause() {
         ("apiFault: {times: 1}", "give latency"),
         ("apply: [{kind: Pod}]", "apiVersion and kind"),
         ("apply: [pool.yaml]", "pool.yaml"),
-        ("repeat: {times: 4000000000, steps: [repeat: {times: 4000000000, steps: []}]}", "more than 100000 steps"),
+        (
+            "repeat: {times: 4000000000, steps: [repeat: {times: 4000000000, steps: []}]}",
+            "more than 100000 steps",
+        ),
     ] {
         let error = error(steps);
         assert!(error.contains(cause), "{steps}: {error}");
@@ -56,7 +59,8 @@ fn a_mistake_is_refused_with_its_cause() {
 
 #[test]
 fn needs_are_found_inside_repeats() {
-    let text = "steps: [repeat: {times: 2, steps: [apiFault: {cut: true}, always: [logs: {}, cost: {max: 1}]]}]";
+    let text =
+        "steps: [repeat: {times: 2, steps: [apiFault: {cut: true}, always: [logs: {}, cost: {max: 1}]]}]";
     let needs = Scenario::parse("test", text).unwrap().needs();
     assert_eq!(needs, BTreeSet::from([Need::FakeCloud, Need::ApiServerFaults, Need::Logs]));
 }
