@@ -1,0 +1,66 @@
+//! The bounded record of calls.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+
+use crate::{Call, Service};
+
+const MAX_ENTRIES: usize = 50_000;
+/// The oldest entries lose their parameters first, and keep the rest.
+const MAX_BODY_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub(crate) struct Journal {
+    entries: VecDeque<Call>,
+    last: u64,
+    body_bytes: usize,
+    /// Entries up to this sequence number have no parameters.
+    stripped: u64,
+    pub counts: BTreeMap<String, u64>,
+    pub notes: Notes,
+}
+
+/// What the operation that is running wants its entry to say.
+#[derive(Default)]
+pub(crate) struct Notes {
+    pub instances: Vec<String>,
+    pub error: Option<String>,
+}
+
+impl Journal {
+    /// Gives the call its sequence number.
+    pub fn record(&mut self, mut call: Call) {
+        self.last += 1;
+        call.sequence = self.last;
+        // A copy, because a slice would keep the connection's whole buffer alive.
+        call.body =
+            if call.service == Service::Sts { Bytes::new() } else { Bytes::copy_from_slice(&call.body) };
+        self.body_bytes += call.body.len();
+        self.entries.push_back(call);
+        if self.entries.len() > MAX_ENTRIES {
+            self.body_bytes -= self.entries.pop_front().map_or(0, |oldest| oldest.body.len());
+        }
+        while self.body_bytes > MAX_BODY_BYTES {
+            let index = self.index_after(self.stripped);
+            self.stripped = self.entries[index].sequence;
+            self.body_bytes -= std::mem::take(&mut self.entries[index].body).len();
+        }
+    }
+
+    pub fn take_notes(&mut self) -> Notes {
+        std::mem::take(&mut self.notes)
+    }
+
+    pub fn count(&mut self, action: &str) {
+        *self.counts.entry(action.into()).or_default() += 1;
+    }
+
+    pub fn since(&self, sequence: u64) -> impl DoubleEndedIterator<Item = &Call> {
+        self.entries.range(self.index_after(sequence)..)
+    }
+
+    fn index_after(&self, sequence: u64) -> usize {
+        self.entries.partition_point(|call| call.sequence <= sequence)
+    }
+}
