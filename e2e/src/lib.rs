@@ -5,9 +5,12 @@
 
 pub mod api_faults;
 pub mod cloud;
+pub mod container;
+pub mod engine;
 pub mod harness;
 pub mod invariants;
 pub mod junit;
+pub mod kind;
 pub mod local;
 pub mod objects;
 pub mod observe;

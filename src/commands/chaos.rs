@@ -10,7 +10,10 @@ use anyhow::{Context, Result, ensure};
 use console::style;
 use itertools::Itertools;
 use tenon_controller::manifest;
+use tenon_e2e::container::ContainerBackend;
+use tenon_e2e::engine::Harness;
 use tenon_e2e::harness::Backend;
+use tenon_e2e::kind::{KindBackend, KindOptions};
 use tenon_e2e::local::{ControllerCommand, LocalBackend, binaries};
 use tenon_e2e::record::{RunRecord, Verdict, stopwatch};
 use tenon_e2e::scenario::{Manifest, Scenario};
@@ -70,12 +73,21 @@ struct RunArgs {
     /// Show every step, which is the default for a single run
     #[arg(short, long)]
     verbose: bool,
+    /// For kind and container: an image of deploy/Dockerfile's `harness` target [default: made from this program]
+    #[arg(long, value_name = "REPOSITORY:TAG")]
+    image: Option<String>,
+    #[command(flatten)]
+    kind: KindOptions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 enum Cluster {
     /// A real control plane, as child processes
     Local,
+    /// The same control plane and the fake cloud in containers; needs Docker
+    Container,
+    /// A kind cluster, with the controller and the fake cloud installed by Helm
+    Kind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -146,7 +158,15 @@ impl RunArgs {
                 binaries::fetch_control_plane().await?;
                 Ok(Box::new(LocalBackend::new(command)))
             }
+            Cluster::Container => Ok(Box::new(ContainerBackend::new(own_controller()?, &self.harness()?).await?)),
+            Cluster::Kind => {
+                Ok(Box::new(KindBackend::open(&self.kind, &self.harness()?, own_controller()?.crds).await?))
+            }
         }
+    }
+
+    fn harness(&self) -> Result<Harness> {
+        Ok(self.image.clone().map_or(Harness::Program(std::env::current_exe()?), Harness::Image))
     }
 
     fn controller_command(&self) -> Result<ControllerCommand> {

@@ -1,4 +1,4 @@
-# For test clusters only: the fake cloud has no authentication, and may create Nodes and delete any pod.
+# For test clusters only: the fake cloud accepts any AWS key, and may create Nodes and delete any pod.
 
 image:
   # Required: the `harness` target of deploy/Dockerfile.
@@ -14,10 +14,14 @@ faults: null
 # `aws` turns on AWS's token buckets, quotas, boot times and consistency lag.
 profile: ""
 seed: 0
+# The control API under /_fake/ answers only if this is set, and asks for it as a bearer token.
+token: ""
+# The address that DNS answers with. Default: the pod's.
+advertise: ""
 extraArgs: []
 
 service:
-  # Every AWS service, and the control API under /_fake/. DNS is on port 53.
+  # Every AWS service, and the control API. DNS is on port 53.
   port: 4566
   # Fix it to name the DNS server in another release's `dnsConfig`.
   clusterIP: ""

@@ -5,6 +5,16 @@ metadata:
   {{- include "fake-cloud.metadata" . | nindent 2 }}
   namespace: {{ .Release.Namespace | quote }}
 data: {{ toJson $files }}
+{{- with .Values.token }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "fake-cloud.metadata" $ | nindent 2 }}
+  namespace: {{ $.Release.Namespace | quote }}
+data:
+  token: {{ toString . | b64enc | quote }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -24,7 +34,7 @@ spec:
       labels:
         {{- include "fake-cloud.selector" . | nindent 8 }}
       annotations:
-        checksum/files: {{ toJson $files | sha256sum | quote }}
+        checksum/settings: {{ list $files .Values.token | toJson | sha256sum | quote }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       enableServiceLinks: false
@@ -47,7 +57,7 @@ spec:
             - --in-cluster
             - --listen=0.0.0.0:{{ .Values.service.port }}
             - --dns-listen=0.0.0.0:5353
-            - --advertise=$(POD_IP)
+            - --advertise={{ .Values.advertise | default "$(POD_IP)" }}
             {{- /* As a number, Helm would round a long seed. */}}
             - --seed={{ kindIs "string" .Values.seed | ternary .Values.seed (int64 .Values.seed) }}
             {{- with .Values.profile }}
@@ -62,6 +72,10 @@ spec:
           env:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- if .Values.token }}
+            - name: TENON_FAKE_TOKEN
+              valueFrom: {secretKeyRef: {name: {{ .Release.Name | quote }}, key: token}}
+            {{- end }}
           ports:
             - {name: http, containerPort: {{ .Values.service.port }}}
             - {name: dns, containerPort: 5353, protocol: UDP}
