@@ -1,0 +1,204 @@
+//! Voluntary disruption: repair, drift and consolidation, within each pool's budgets.
+//!
+//! A pass surveys the nodes and puts a [`Question`] to the planner, off the main loop. The moves in
+//! its [`Answer`] are checked against the state as it then is, and each runs as a task of its own.
+
+mod budget;
+mod candidate;
+mod moves;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow::Break;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tenon_planner::{self as planner, Candidate, Consolidation, Snapshot, Stay};
+use tenon_provider_api::SmolStr;
+
+pub use budget::schedule;
+pub use candidate::Blocker;
+use survey::Survey;
+
+use super::{Effect, Engine, Severity, Step, Task, WAIT};
+use crate::api::DisruptionReason;
+use crate::time::after;
+
+/// A pass waits for changes to pods to pause, so that it does not act on half a scale-in.
+const POD_LULL: Duration = Duration::from_secs(2);
+const LONGEST_WAIT_FOR_LULL: Duration = Duration::from_secs(20);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+/// An unchanged cluster is looked at again this often, since prices change.
+const LONGEST_INTERVAL: Duration = Duration::from_mins(5);
+
+#[derive(Default)]
+pub struct Disruption {
+    /// The first change since the last pass.
+    changed: Option<Timestamp>,
+    pods_changed: Timestamp,
+    hurry: bool,
+    /// When a pass is due even if nothing changes.
+    next_pass: Timestamp,
+    moves: BTreeMap<u64, moves::Move>,
+    pub eligible: BTreeMap<DisruptionReason, usize>,
+}
+
+/// What one pass asks the planner.
+#[derive(Debug)]
+pub struct Question {
+    snapshot: Snapshot,
+    /// Nodes that must go, whatever their replacements cost.
+    must_go: Vec<(DisruptionReason, Candidate)>,
+    consolidation: Consolidation,
+}
+
+#[derive(Debug, Default)]
+pub struct Answer {
+    pub moves: Vec<(DisruptionReason, planner::Move)>,
+    /// Nodes that must go and cannot, by name, each with the pod that would have no place.
+    pub stuck: BTreeMap<SmolStr, Stay>,
+    /// By node name.
+    pub stays: BTreeMap<SmolStr, Stay>,
+    pub took: Duration,
+}
+
+impl Question {
+    pub fn answer(self) -> Answer {
+        let (started, mut answer) = (Instant::now(), Answer::default());
+        let groups: Vec<_> = self.must_go.iter().map(|(_, candidate)| vec![candidate.clone()]).collect();
+        let rehomed = if groups.is_empty() { Vec::new() } else { planner::rehome(&self.snapshot, &groups) };
+        for ((reason, candidate), outcome) in self.must_go.into_iter().zip(rehomed) {
+            match outcome {
+                Ok(found) => answer.moves.push((reason, found)),
+                Err(unplaced) => _ = answer.stuck.insert(candidate.node, Stay::Unplaced(unplaced)),
+            }
+        }
+        // Both searches would count on the same free room, so consolidation waits for the next pass.
+        if answer.moves.is_empty() && !self.consolidation.candidates.is_empty() {
+            let found = planner::consolidate(&self.snapshot, &self.consolidation);
+            let reason = |found: &planner::Move| {
+                if found.empty { DisruptionReason::Empty } else { DisruptionReason::Underutilized }
+            };
+            answer.moves = found.moves.into_iter().map(|found| (reason(&found), found)).collect();
+            answer.stays = found.stays;
+        }
+        Answer { took: started.elapsed(), ..answer }
+    }
+}
+
+/// One pass, for a person to read. Nothing is done.
+#[derive(Debug)]
+pub struct Review {
+    pub answer: Answer,
+    /// The nodes that were not put to the planner, by name.
+    pub blocked: BTreeMap<SmolStr, Blocker>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Horizon {
+    /// What the controller would do at this moment.
+    Now,
+    /// What it would do in the end: budgets and waiting times only slow it down.
+    Eventually,
+}
+
+impl Engine {
+    pub(super) fn consider_disruption(&mut self) {
+        if self.disruption.changed.is_none() {
+            self.disruption.changed = Some(self.now);
+            self.agenda.wake(Task::Disrupt);
+        }
+    }
+
+    /// A budget was freed or a node drifted, which no lull in pods would change.
+    pub(super) fn hurry_disruption(&mut self) {
+        self.disruption.hurry = true;
+        self.consider_disruption();
+        self.agenda.wake(Task::Disrupt);
+    }
+
+    pub(super) fn pods_stirred(&mut self) {
+        self.disruption.pods_changed = self.now;
+        self.consider_disruption();
+    }
+
+    pub fn review(&mut self, horizon: Horizon, now: Timestamp) -> Review {
+        self.now = now;
+        let Survey { must_go, consolidation, blocked, .. } = self.survey(horizon);
+        Review { answer: Question { snapshot: self.snapshot(), must_go, consolidation }.answer(), blocked }
+    }
+
+    pub(super) fn disrupt(&mut self) -> Step {
+        let state = &self.disruption;
+        let due = state.changed.map_or(state.next_pass, |changed| {
+            let lull = after(state.pods_changed, POD_LULL).min(after(changed, LONGEST_WAIT_FOR_LULL));
+            let earliest = after(changed, SHORTEST_INTERVAL);
+            if state.hurry { earliest } else { earliest.max(lull) }
+        });
+        if !self.reached(due) {
+            return WAIT;
+        }
+        self.lift_sold_out_marks();
+        let survey = self.survey(Horizon::Now);
+        self.report_survey(&survey);
+        let next_pass = survey.next_change.min(after(self.now, LONGEST_INTERVAL));
+        let state = &mut self.disruption;
+        (state.changed, state.hurry, state.next_pass, state.eligible) =
+            (None, false, next_pass, survey.eligible);
+        self.reached(next_pass);
+
+        for (reason, claim) in survey.static_must_go {
+            self.replace_static_node(reason, &claim);
+        }
+        if survey.must_go.is_empty() && survey.consolidation.candidates.is_empty() {
+            return WAIT;
+        }
+        let question = Question {
+            snapshot: self.snapshot(),
+            must_go: survey.must_go,
+            consolidation: survey.consolidation,
+        };
+        Break(Some(Effect::Think(Box::new(question))))
+    }
+
+    fn report_survey(&mut self, survey: &Survey) {
+        for (node, blocker) in survey.blocked.iter().filter(|(_, blocker)| blocker.is_a_protection()) {
+            self.tell_why_it_stays(node, "DisruptionBlocked", "protected", &blocker.to_string());
+        }
+        for node in &survey.beyond_repair {
+            if let Some(node) = self.cluster.nodes.get(node).cloned() {
+                let message =
+                    "Over a fifth of its NodePool is unhealthy, which new nodes are unlikely to cure";
+                self.warn(crate::state::Kind::Node, &node.meta, "NodeRepairBlocked", message);
+            }
+        }
+    }
+
+    /// The figures in such messages keep changing, so each cause is told once in a long while.
+    fn tell_why_it_stays(&mut self, node: &SmolStr, reason: &str, cause: &str, why: &str) {
+        let Some(claim) = self.cluster.claim_of(node).cloned() else { return };
+        if self.events.is_news((node, reason, cause), self.now, Duration::from_mins(30)) {
+            self.tell_both(&claim, Severity::Normal, reason, &format!("The node stays: {why}"));
+        }
+    }
+
+    pub(super) fn start_moves(&mut self, answer: Answer) {
+        self.metrics.planned("disruption", answer.took);
+        for (node, stay) in &answer.stuck {
+            self.tell_why_it_stays(node, "DisruptionBlocked", stay.reason(), &stay.to_string());
+            // It steps back, so that the budget goes to nodes that can move.
+            self.back_off_moving(&self.host_named(node));
+            self.hurry_disruption();
+        }
+        for (node, stay) in &answer.stays {
+            if !matches!(stay, Stay::NotEmpty | Stay::Receiving | Stay::NotExamined | Stay::Budget) {
+                self.tell_why_it_stays(node, "Unconsolidatable", stay.reason(), &stay.to_string());
+            }
+        }
+        for (reason, found) in answer.moves {
+            self.metrics.move_evaluated(reason, found.remove.len(), answer.took);
+            self.start_move(reason, &found);
+            self.consider_disruption();
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! Carrying out a move: taint, launch, wait, look again, and only then delete.
+//!
+//! A move lives in memory alone. If the process ends, the next one lifts the taints, and the
+//! replacements are ordinary nodes that a later pass uses or removes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tenon_planner as planner;
+use tenon_provider_api::resources::NODES;
+use tenon_provider_api::{Notice, Price, Resources, SmolStr};
+
+use crate::api::DisruptionReason;
+use crate::api::keys::condition;
+use crate::engine::{Effect, Engine, Severity, Step, Task, WAIT};
+use crate::state::Claim;
+use crate::time::{after, backoff};
+
+/// Time for the scheduler to see the taint before the node's pods are read again.
+const TAINT_SETTLING: Duration = Duration::from_secs(1);
+const LONGEST_PREPARATION: Duration = Duration::from_hours(1);
+/// A drain that takes longer no longer keeps room reserved for its pods.
+const LONGEST_RESERVATION: Duration = Duration::from_mins(2);
+const FIRST_BACKOFF: Duration = Duration::from_secs(20);
+const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
+
+#[derive(Clone)]
+pub struct Move {
+    reason: DisruptionReason,
+    /// Claims.
+    old: Vec<SmolStr>,
+    new: Vec<SmolStr>,
+    /// The hosts that exist already and are to take pods.
+    receivers: Vec<SmolStr>,
+    saving: Price,
+    started: Timestamp,
+    /// How many of the old nodes' pods have been read afresh.
+    reread: usize,
+    committed: Option<Timestamp>,
+}
+
+impl Engine {
+    /// Starts a move unless the cluster has changed under it, in which case the next pass decides.
+    pub(super) fn start_move(&mut self, reason: DisruptionReason, found: &planner::Move) {
+        let old: Option<Vec<Arc<Claim>>> =
+            found.remove.iter().map(|node| self.cluster.claim_of(node).cloned()).collect();
+        let receivers: Vec<SmolStr> =
+            found.placements.iter().map(|placement| self.host_named(&placement.node)).collect();
+        let Some(old) = old.filter(|old| self.may_start(reason, old, found) && self.are_open(&receivers))
+        else {
+            return;
+        };
+
+        let number = self.nominations.begin_round(true);
+        let why = reason.to_string().to_lowercase();
+        let new: Vec<SmolStr> = found.launch.iter().filter_map(|node| self.draft_claim(node, &why)).collect();
+        let onto_new = new.iter().zip(found.launch.iter().map(|node| &node.pods));
+        for (host, pods) in
+            receivers.iter().zip(found.placements.iter().map(|placement| &placement.pods)).chain(onto_new)
+        {
+            for pod in pods.iter().filter(|pod| self.cluster.pods.contains_key(&pod.name)) {
+                self.nominations.nominate(&pod.name, host, number);
+            }
+        }
+        self.begin(number, reason, &old, new, receivers, found.saving);
+    }
+
+    pub(super) fn replace_static_node(&mut self, reason: DisruptionReason, claim: &Arc<Claim>) {
+        let Some(pool) = self.cluster.pool_of(claim).cloned() else { return };
+        if self.pool_problem(&pool).is_none()
+            && self.remaining_limits(&pool).stated(NODES).is_none_or(|room| room > 0)
+        {
+            let (number, new) = (self.nominations.begin_round(true), self.draft_static_claim(&pool));
+            self.begin(number, reason, std::slice::from_ref(claim), vec![new], Vec::new(), Price::ZERO);
+        }
+    }
+
+    fn begin(
+        &mut self,
+        number: u64,
+        reason: DisruptionReason,
+        old: &[Arc<Claim>],
+        new: Vec<SmolStr>,
+        receivers: Vec<SmolStr>,
+        saving: Price,
+    ) {
+        let old: Vec<SmolStr> = old.iter().map(|claim| claim.meta.name.clone()).collect();
+        tracing::info!(%reason, remove = ?old, launch = ?new, saving_per_hour = saving.dollars(), "starting a move");
+        self.metrics.move_started(reason, old.len(), new.len());
+        for name in &old {
+            self.memory(name).leaves_in = Some((number, reason));
+            self.agenda.wake(Task::Claim(name.clone()));
+        }
+        new.iter().for_each(|name| self.memory(name).arrives_in = Some(number));
+        let started = self.now;
+        self.disruption.moves.insert(
+            number,
+            Move { reason, old, new, receivers, saving, started, reread: 0, committed: None },
+        );
+        self.agenda.wake(Task::Move(number));
+    }
+
+    fn may_start(&self, reason: DisruptionReason, old: &[Arc<Claim>], found: &planner::Move) -> bool {
+        let still_candidate = |claim: &Arc<Claim>| {
+            self.cluster.node_of(claim).is_some_and(|node| self.check_candidate(claim, node, reason).is_ok())
+        };
+        let mut added: BTreeMap<&SmolStr, Resources> = BTreeMap::new();
+        for node in &found.launch {
+            let sum = added.entry(&node.spec.pool).or_default();
+            *sum += &node.spec.largest_capacity;
+            *sum += &[(NODES, 1)].into_iter().collect();
+        }
+        let within_limits = |(pool, added): (&&SmolStr, &Resources)| {
+            let room = self.cluster.pools.get(*pool).map(|pool| self.remaining_limits(pool));
+            room.is_some_and(|room| room.iter().all(|(name, room)| added.get(name) <= room.max(0)))
+        };
+        old.iter().all(still_candidate)
+            && self.within_budgets(reason, old, |claim| self.is_leaving(claim))
+            && added.iter().all(within_limits)
+    }
+
+    fn within_budgets(
+        &self,
+        reason: DisruptionReason,
+        old: &[Arc<Claim>],
+        is_going: impl Fn(&Claim) -> bool,
+    ) -> bool {
+        let pools: BTreeSet<_> = old.iter().filter_map(|claim| claim.pool()).collect();
+        pools.into_iter().all(|name| {
+            let wanted = old.iter().filter(|claim| claim.pool() == Some(name)).count();
+            self.cluster
+                .pools
+                .get(name)
+                .is_some_and(|pool| self.allowance_beside(pool, reason, &is_going) as usize >= wanted)
+        })
+    }
+
+    fn are_open(&self, hosts: &[SmolStr]) -> bool {
+        hosts.iter().all(|host| match self.claim_or_draft(host) {
+            Some(claim) => !self.is_leaving(claim),
+            None => self.cluster.nodes.get(host).is_some_and(|node| !node.meta.is_deleting()),
+        })
+    }
+
+    pub(in crate::engine) fn advance_move(&mut self, number: u64) -> Step {
+        let Some(state) = self.disruption.moves.get(&number).cloned() else { return WAIT };
+        let old: Vec<Arc<Claim>> =
+            state.old.iter().filter_map(|name| self.cluster.claims.get(name).cloned()).collect();
+        if let Some(committed) = state.committed {
+            if old.is_empty() || self.reached(after(committed, LONGEST_RESERVATION)) {
+                self.finish_move(number);
+            }
+            return WAIT;
+        }
+        let old: Vec<_> = old.into_iter().filter(|claim| !self.is_doomed(claim)).collect();
+        if !self.are_open(&state.new) || !self.are_open(&state.receivers) {
+            return self.roll_back(number, &old, "a node that was to take its pods has failed or gone");
+        }
+        if self.reached(after(state.started, LONGEST_PREPARATION)) {
+            return self.roll_back(number, &old, "its replacement took too long");
+        }
+        let is_ready = |host: &SmolStr| self.claim_or_draft(host).is_none_or(|claim| claim.is_initialized());
+        let tainted: Option<Vec<_>> =
+            old.iter().map(|claim| self.claims.get(&claim.meta.name)?.tainted_at).collect();
+        let Some(tainted) = tainted.filter(|_| state.new.iter().chain(&state.receivers).all(is_ready)) else {
+            // Unlike a replacement, a receiver does not wake the move.
+            self.reached(after(self.now, Duration::from_secs(10)));
+            return WAIT;
+        };
+        self.wait_after(tainted.into_iter().max().unwrap_or_default(), TAINT_SETTLING)?;
+        self.reread_pods(number, &old)?;
+        if let Some(objection) = self.objection(&state, &old) {
+            return self.roll_back(number, &old, &objection);
+        }
+        self.commit(number, &state, &old);
+        self.wait_after(self.now, LONGEST_RESERVATION)
+    }
+
+    fn reread_pods(&mut self, number: u64, old: &[Arc<Claim>]) -> Step {
+        let failed = self.agenda.failures(&Task::Move(number)) > 0;
+        let Some(state) = self.disruption.moves.get_mut(&number) else { return WAIT };
+        state.reread = state.reread.saturating_sub(usize::from(failed));
+        let Some(node) = old.get(state.reread).and_then(|claim| self.cluster.node_of(claim)) else {
+            return Continue(());
+        };
+        state.reread += 1;
+        Break(Some(Effect::ReadPods(node.meta.name.clone())))
+    }
+
+    /// What speaks against a move now that no more pods can land on its nodes.
+    fn objection(&self, state: &Move, old: &[Arc<Claim>]) -> Option<String> {
+        for (claim, node) in old.iter().filter_map(|claim| Some((claim, self.cluster.node_of(claim)?))) {
+            // A budget that is only used up for now is the drain's business.
+            match self.check_protections(claim, node, state.reason) {
+                Ok(()) | Err(super::Blocker::Budget { .. }) => {}
+                Err(blocker) => return Some(blocker.to_string()),
+            }
+            let mut pods =
+                self.cluster.pods_on(&node.meta.name).filter(|pod| pod.is_movable() && pod.deleted.is_none());
+            match state.reason {
+                DisruptionReason::Drifted if !claim.is(condition::DRIFTED) => {
+                    return Some("it has not drifted after all".into());
+                }
+                DisruptionReason::Unhealthy if self.ailment(node).is_none() => {
+                    return Some("it has recovered".into());
+                }
+                DisruptionReason::Drifted | DisruptionReason::Unhealthy => {}
+                DisruptionReason::Empty | DisruptionReason::Underutilized => {
+                    if let Some(pod) =
+                        pods.find(|pod| pod.eviction_cost > 0.0 && !self.nominations.has_host(pod.key()))
+                    {
+                        return Some(format!("pod {} landed on it after the move was planned", pod.key()));
+                    }
+                }
+            }
+        }
+        let allowed = self.within_budgets(state.reason, old, |claim| self.is_doomed(claim));
+        (!allowed).then(|| "its NodePool's budget no longer allows it".into())
+    }
+
+    fn commit(&mut self, number: u64, state: &Move, old: &[Arc<Claim>]) {
+        let message = match state.reason {
+            DisruptionReason::Empty => "it is empty".to_owned(),
+            DisruptionReason::Underutilized => {
+                format!("its pods can run elsewhere for {} an hour less", state.saving)
+            }
+            DisruptionReason::Drifted => "it has drifted".to_owned(),
+            DisruptionReason::Unhealthy => "it is unhealthy".to_owned(),
+        };
+        for claim in old {
+            let ailment = self.cluster.node_of(claim).and_then(|node| self.ailment(node));
+            if let Some((_, rule)) = ailment.filter(|_| state.reason == DisruptionReason::Unhealthy) {
+                self.memory(&claim.meta.name).forced_deadline = Some(after(self.now, rule.drain_limit));
+            }
+            self.tell_both(
+                claim,
+                Severity::Normal,
+                "DisruptionTerminating",
+                &format!("Removing the node: {message}"),
+            );
+            self.doom(&claim.meta.name, Notice::new(&state.reason.to_string(), &message));
+        }
+        self.disruption.moves.entry(number).and_modify(|state| state.committed = Some(self.now));
+    }
+
+    fn roll_back(&mut self, number: u64, old: &[Arc<Claim>], why: &str) -> Step {
+        let Some(state) = self.disruption.moves.get(&number).cloned() else { return WAIT };
+        tracing::warn!(reason = %state.reason, remove = ?state.old, "calling off a move: {why}");
+        self.metrics.move_failed(state.reason, state.old.len(), state.new.len());
+        self.finish_move(number);
+        for claim in old {
+            self.tell_both(claim, Severity::Normal, "DisruptionBlocked", &format!("The node stays: {why}"));
+            self.back_off_moving(&claim.meta.name);
+        }
+        for name in &state.new {
+            let has_joined =
+                self.claim_or_draft(name).is_some_and(|claim| self.cluster.node_of(claim).is_some());
+            if !has_joined && self.pods_expected_on(name).next().is_none() {
+                self.doom(name, Notice::new("MoveCalledOff", why));
+            }
+        }
+        WAIT
+    }
+
+    pub(super) fn back_off_moving(&mut self, claim: &SmolStr) {
+        if let Some(memory) = self.claims.get_mut(claim) {
+            memory.unmovable_until =
+                after(self.now, backoff(FIRST_BACKOFF, LONGEST_BACKOFF, memory.failed_moves));
+            memory.failed_moves += 1;
+        }
+    }
+
+    fn finish_move(&mut self, number: u64) {
+        let Some(state) = self.disruption.moves.remove(&number) else { return };
+        self.nominations.end_round(number);
+        let cooling_until = after(self.now, self.options.consolidation_cool_down);
+        for name in state.old.iter().chain(&state.new).chain(&state.receivers) {
+            let Some(memory) = self.claims.get_mut(name) else { continue };
+            memory.leaves_in.take_if(|(leaves_in, _)| *leaves_in == number);
+            memory.arrives_in.take_if(|arrives_in| *arrives_in == number);
+            if state.committed.is_some() {
+                memory.cooling_until = cooling_until;
+            }
+            self.agenda.wake(Task::Claim(name.clone()));
+        }
+        self.plan_soon();
+        self.hurry_disruption();
+    }
+}

@@ -1,0 +1,123 @@
+//! Requests to the API server. Each has a deadline and is tried once: the engine owns retries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use kube::Resource;
+use kube::api::DynamicObject;
+use serde_json::{Value, json};
+use tenon_provider_api::{ProviderInfo, SmolStr};
+
+use crate::engine::{ApiError, Request, Verb};
+use crate::metrics::Metrics;
+use crate::state::{Kind, Observation};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct ApiServer {
+    pub client: kube::Client,
+    pub provider: Arc<ProviderInfo>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl ApiServer {
+    /// Returns the object as it now is, or null if it does not exist.
+    pub async fn send(&self, request: Request) -> Result<Value, ApiError> {
+        let Request { kind, key, verb } = request;
+        let resource = kind.resource(&self.provider);
+        let (namespace, name) =
+            key.split_once('/').map_or((None, key.as_str()), |(namespace, name)| (Some(namespace), name));
+        let collection = DynamicObject::url_path(&resource, namespace);
+        let (method, path, body) = match verb {
+            Verb::Get => (Method::GET, format!("{collection}/{name}"), Value::Null),
+            Verb::Create(mut object) => {
+                (object["apiVersion"], object["kind"]) = (resource.api_version.into(), resource.kind.into());
+                return self.call(Method::POST, &collection, &object).await;
+            }
+            Verb::Patch(patch) => (Method::PATCH, format!("{collection}/{name}"), patch),
+            Verb::PatchStatus(patch) => (Method::PATCH, format!("{collection}/{name}/status"), patch),
+            Verb::Delete { uid, grace_period } => {
+                let grace_period = grace_period.map(|period| period.as_secs());
+                let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_period});
+                (Method::DELETE, format!("{collection}/{name}"), options)
+            }
+            Verb::Evict { uid } => {
+                let eviction = json!({
+                    "apiVersion": "policy/v1",
+                    "kind": "Eviction",
+                    "metadata": {"name": name, "namespace": namespace},
+                    "deleteOptions": {"preconditions": {"uid": uid}},
+                });
+                (Method::POST, format!("{collection}/{name}/eviction"), eviction)
+            }
+        };
+        let object = match self.call(method.clone(), &path, &body).await {
+            Err(error) if error.is_not_found() => return Ok(Value::Null),
+            reply => reply?,
+        };
+        let metadata = &object["metadata"];
+        let is_deleting = !metadata["deletionTimestamp"].is_null();
+        if object["kind"] == "Status" || method == Method::DELETE && !is_deleting {
+            return Ok(Value::Null);
+        }
+        // Left unnoticed, a write that is accepted and dropped would be repeated in a tight loop.
+        let finalized = is_deleting && metadata["finalizers"][0].is_null();
+        if method == Method::PATCH
+            && !finalized
+            && metadata["resourceVersion"] == body["metadata"]["resourceVersion"]
+        {
+            let message = format!(
+                "the API server dropped a change to {} {key}; is its definition up to date?",
+                resource.kind
+            );
+            return Err(ApiError { status: Some(200), message });
+        }
+        Ok(object)
+    }
+
+    pub async fn get(&self, kind: Kind, key: impl Into<SmolStr>) -> Result<Value, ApiError> {
+        self.send(Request { kind, key: key.into(), verb: Verb::Get }).await
+    }
+
+    /// A consistent read of every object of a kind, or of those on one node.
+    pub async fn list(&self, kind: Kind, node: Option<&str>) -> Result<Vec<Observation>, ApiError> {
+        let mut path = DynamicObject::url_path(&kind.resource(&self.provider), None);
+        path.extend(node.map(|node| format!("?fieldSelector=spec.nodeName%3D{node}")));
+        let list = self.call(Method::GET, &path, &Value::Null).await?;
+        Ok(list["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|object| Observation::present(kind, object))
+            .collect())
+    }
+
+    /// Such as `1.34`.
+    pub async fn minor_version(&self) -> Result<String, ApiError> {
+        let version = self.call(Method::GET, "/version", &Value::Null).await?;
+        let [major, minor] =
+            ["major", "minor"].map(|part| version[part].as_str().unwrap_or_default().trim_end_matches('+'));
+        Ok(format!("{major}.{minor}"))
+    }
+
+    async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
+        let failed = |status, cause: &str| ApiError { status, message: format!("{method} {path}: {cause}") };
+        let media_type =
+            if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let bytes = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request =
+            http::Request::builder().method(&method).uri(path).header(http::header::CONTENT_TYPE, media_type);
+        let request = request.body(bytes).map_err(|error| failed(None, &error.to_string()))?;
+        let result = match tokio::time::timeout(DEADLINE, self.client.request::<Value>(request)).await {
+            Ok(Ok(object)) => Ok(object),
+            Ok(Err(kube::Error::Api(status))) => Err(failed(Some(status.code), &status.message)),
+            Ok(Err(error)) => Err(failed(None, &format!("{:#}", anyhow::Error::from(error)))),
+            Err(_) => Err(failed(None, &format!("no reply in {DEADLINE:?}"))),
+        };
+        self.metrics
+            .api_called(method.as_str(), result.as_ref().map_or_else(|error| error.status, |_| Some(200)));
+        result
+    }
+}

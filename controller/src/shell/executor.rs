@@ -1,0 +1,143 @@
+//! Carries out the engine's effects, each under a deadline and only while this process leads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tenon_provider_api::{CloudProvider, ClusterFacts, ErrorKind, LaunchAttempt, ProviderError};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::api_server::ApiServer;
+use super::election::Leadership;
+use super::health::Health;
+use crate::engine::{Call, Effect, Failure, Reply};
+use crate::state::Kind;
+
+/// A backstop. Providers set their own, shorter deadlines, and name the step that missed them.
+const PROVIDER_DEADLINE: Duration = Duration::from_mins(2);
+
+/// A token bucket.
+pub struct Pacer {
+    interval: Duration,
+    burst: Duration,
+    /// When the bucket is full again.
+    full_at: Mutex<Instant>,
+}
+
+impl Pacer {
+    pub fn new(per_second: u32, burst: u32) -> Self {
+        let interval = Duration::from_secs(1) / per_second;
+        Self { interval, burst: interval * burst, full_at: Mutex::new(Instant::now()) }
+    }
+
+    pub async fn take(&self) {
+        let (now, full_at) = (Instant::now(), {
+            let mut full_at = self.full_at.lock();
+            *full_at = Instant::now().max(*full_at) + self.interval;
+            *full_at
+        });
+        if full_at > now + self.burst {
+            sleep_until(full_at - self.burst).await;
+        }
+    }
+}
+
+pub struct Executor {
+    pub api: ApiServer,
+    pub provider: Arc<dyn CloudProvider>,
+    pub leadership: Arc<Leadership>,
+    pub health: Arc<Health>,
+    pub pacer: Pacer,
+    pub ca_bundle: Option<String>,
+    /// A simulation thinks on its one thread, so that a seed replays.
+    pub thinks_in_place: bool,
+}
+
+impl Executor {
+    pub async fn perform(&self, effect: Effect) -> Result<Reply, Failure> {
+        if matches!(effect, Effect::Api(_) | Effect::ReadPods(_)) {
+            self.pacer.take().await;
+        }
+        self.leadership.term().ok_or_else(|| Failure::Internal("the lease has run out".into()))?;
+        Ok(match effect {
+            Effect::Api(request) => {
+                let (kind, key) = (request.kind, request.key.clone());
+                Reply::Api { kind, key, object: self.api.send(request).await? }
+            }
+            Effect::ReadPods(node) => Reply::Pods(self.api.list(Kind::Pod, Some(&node)).await?),
+            Effect::ReadFacts => {
+                let dns = self.api.get(Kind::Service, "kube-system/kube-dns").await;
+                // Only a cluster that refuses to say has no answer; a failed read would change user data.
+                let dns =
+                    dns.or_else(
+                        |error| if error.status == Some(403) { Ok(Default::default()) } else { Err(error) },
+                    )?;
+                Reply::Facts(ClusterFacts {
+                    kubernetes_version: self.api.minor_version().await?,
+                    ca_bundle: self.ca_bundle.clone(),
+                    dns_address: dns["spec"]["clusterIP"].as_str().map(str::to_owned),
+                })
+            }
+            Effect::Cloud(call) => self.call_provider(call).await?,
+            Effect::Think(question) if self.thinks_in_place => Reply::Answer(question.answer()),
+            Effect::Think(question) => {
+                let answer = tokio::task::spawn_blocking(|| question.answer()).await;
+                Reply::Answer(answer.map_err(|error| Failure::Internal(error.to_string()))?)
+            }
+        })
+    }
+
+    async fn call_provider(&self, call: Call) -> Result<Reply, ProviderError> {
+        let (method, started, is_long_poll) =
+            (call.method(), Instant::now(), matches!(call, Call::Interruptions));
+        let result = match timeout(PROVIDER_DEADLINE, dispatch(self.provider.as_ref(), call)).await {
+            Ok(result) => result,
+            Err(_) if is_long_poll => Ok(Reply::Interruptions(Vec::new())),
+            Err(_) => Err(ProviderError::new(
+                ErrorKind::OutcomeUnknown,
+                format!("{method} gave no answer in {PROVIDER_DEADLINE:?}"),
+            )),
+        };
+        self.api.metrics.provider_called(
+            &self.api.provider.name,
+            method,
+            started.elapsed(),
+            result.as_ref().err(),
+        );
+        if !is_long_poll
+            && result.as_ref().is_err_and(|error| matches!(error.kind, ErrorKind::Unreachable(_)))
+        {
+            self.health.doubt_cloud();
+        }
+        result
+    }
+}
+
+async fn dispatch(provider: &dyn CloudProvider, call: Call) -> Result<Reply, ProviderError> {
+    Ok(match call {
+        Call::Resolve(class, facts) => Reply::Resolved(Box::new(provider.resolve(&class, &facts).await?)),
+        Call::Prepare(class, request) => {
+            let parameters = provider.prepare(&class, &request).await?;
+            if parameters.to_string().len() > LaunchAttempt::MAX_PARAMETER_BYTES {
+                return Err(ProviderError::new(
+                    ErrorKind::BadConfiguration,
+                    "the launch's parameters are too large to record",
+                ));
+            }
+            Reply::Prepared(parameters)
+        }
+        Call::Launch(attempt) => Reply::Launched(provider.launch(&attempt).await?),
+        Call::Get(id) => Reply::Instance(provider.get(&id).await?),
+        Call::List => Reply::Instances(provider.list().await?),
+        Call::Terminate(id) => Reply::Termination(provider.terminate(&id).await?),
+        Call::Interruptions => Reply::Interruptions(provider.interruptions().await?),
+        Call::NameInstance { id, claim, node } => {
+            provider.name_instance(&id, &claim, &node).await.map(|()| Reply::Done)?
+        }
+        Call::Acknowledge(news) => provider.acknowledge(&news).await.map(|()| Reply::Done)?,
+        Call::Release(class) => provider.release(&class).await.map(|()| Reply::Done)?,
+        Call::Sweep(classes, unsettled) => {
+            provider.sweep(&classes, &unsettled).await.map(|()| Reply::Done)?
+        }
+    })
+}

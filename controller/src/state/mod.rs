@@ -1,0 +1,301 @@
+//! A compact copy of the cluster, kept up to date from watches and from the replies to writes.
+
+mod custom;
+mod index;
+mod kind;
+mod ledger;
+mod meta;
+mod node;
+mod observation;
+mod pod;
+mod workload;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use tenon_planner::{PodShape, Spread, k8s};
+use tenon_provider_api::{Labels, Operator, ProviderId, Requirement, SmolStr};
+
+pub use custom::{Buffer, Claim, Class, Overlay, Pool};
+pub(crate) use index::Index;
+pub use kind::Kind;
+use ledger::Ledger;
+pub use meta::{Meta, Stored};
+pub use node::{Node, NodeCondition};
+use observation::Object;
+pub use observation::{Malformed, Observation};
+pub use pod::{Owner, Place, Pod, Protection};
+pub use workload::{PodDisruptionBudget, VolumeAttachment, Workload};
+
+/// Objects by `NAME` or `NAMESPACE/NAME`.
+pub type Map<T> = BTreeMap<SmolStr, T>;
+
+#[derive(Debug, Default)]
+pub struct Cluster {
+    pub pools: Map<Arc<Pool>>,
+    pub claims: Map<Arc<Claim>>,
+    pub classes: Map<Arc<Class>>,
+    pub overlays: Map<Arc<Overlay>>,
+    pub buffers: Map<Arc<Buffer>>,
+    pub nodes: Map<Arc<Node>>,
+    pub pods: Map<Arc<Pod>>,
+    pub daemons: Map<Arc<PodShape>>,
+    pub workloads: BTreeMap<(Kind, SmolStr), Workload>,
+    pub namespaces: Map<Labels>,
+    pub budgets: Map<PodDisruptionBudget>,
+    pub storage: k8s::Storage,
+    pub attach_limits: Map<BTreeMap<SmolStr, u32>>,
+    pub attachments: Map<VolumeAttachment>,
+    pub malformed: BTreeMap<(Kind, SmolStr), Malformed>,
+    /// What the scheduler applies to replicas that state no spread of their own.
+    pub default_spreads: Vec<Spread>,
+
+    ledgers: BTreeMap<Kind, Ledger>,
+    shapes: HashSet<Arc<PodShape>>,
+    unbound_pods: BTreeSet<SmolStr>,
+    pods_by_node: Index<SmolStr>,
+    pods_by_workload: Index<SmolStr>,
+    pods_by_daemon: Index<SmolStr>,
+    nodes_by_instance: Index<ProviderId>,
+    claims_by_instance: Index<ProviderId>,
+    claims_by_pool: Index<SmolStr>,
+    attachments_by_node: Index<SmolStr>,
+}
+
+/// An object that changed in a way that matters, with what it was before where that is needed.
+#[derive(Debug)]
+pub enum Change {
+    Pod(Option<Arc<Pod>>),
+    Node(Option<Arc<Node>>),
+    Claim(Option<Arc<Claim>>),
+    Pool(Option<Arc<Pool>>),
+    Attachment(Option<VolumeAttachment>),
+    Malformed,
+    Other,
+}
+
+impl Cluster {
+    pub fn apply(&mut self, observation: Observation) -> Option<Change> {
+        let Observation { kind, key, version, object } = observation;
+        if !self.ledgers.entry(kind).or_default().admit(&key, version, object.is_some()) {
+            return None;
+        }
+        match object {
+            Some(Object::Malformed(malformed)) => {
+                self.store(kind, &key, None);
+                swap(&mut self.malformed, &(kind, key), Some(malformed)).map(|_| Change::Malformed)
+            }
+            object => {
+                self.malformed.remove(&(kind, key.clone()));
+                self.store(kind, &key, object)
+            }
+        }
+    }
+
+    fn store(&mut self, kind: Kind, key: &SmolStr, object: Option<Object>) -> Option<Change> {
+        /// Stores the observed object, or removes its key, and yields what was there before.
+        macro_rules! put {
+            ($map:expr, $key:expr, $variant:ident) => {
+                swap(
+                    &mut $map,
+                    $key,
+                    if let Some(Object::$variant(object)) = object { Some(object) } else { None },
+                )?
+            };
+        }
+        match kind {
+            Kind::Pod => return self.store_pod(key, object),
+            Kind::Node => {
+                let before = put!(self.nodes, key, Node);
+                let [was, is] = [before.as_ref(), self.nodes.get(key)].map(|node| node?.provider_id.as_ref());
+                self.nodes_by_instance.update(key, was, is);
+                return Some(Change::Node(before));
+            }
+            Kind::NodeClaim => {
+                let before = put!(self.claims, key, Claim);
+                let both = [before.as_ref(), self.claims.get(key)];
+                let [was, is] = both.map(|claim| claim?.provider_id());
+                self.claims_by_instance.update(key, was, is);
+                let [was, is] = both.map(|claim| claim?.pool());
+                self.claims_by_pool.update(key, was, is);
+                return Some(Change::Claim(before));
+            }
+            Kind::VolumeAttachment => {
+                let before = put!(self.attachments, key, Attachment);
+                let [was, is] =
+                    [before.as_ref(), self.attachments.get(key)].map(|held| Some(&held?.node_name));
+                self.attachments_by_node.update(key, was, is);
+                return Some(Change::Attachment(before));
+            }
+            Kind::NodePool => return Some(Change::Pool(put!(self.pools, key, Pool))),
+            Kind::NodeClass => _ = put!(self.classes, key, Class),
+            Kind::NodeOverlay => _ = put!(self.overlays, key, Overlay),
+            Kind::CapacityBuffer => _ = put!(self.buffers, key, Buffer),
+            Kind::DaemonSet => _ = put!(self.daemons, key, Daemon),
+            Kind::ReplicaSet | Kind::StatefulSet | Kind::Deployment | Kind::PodTemplate => {
+                put!(self.workloads, &(kind, key.clone()), Workload);
+            }
+            Kind::Namespace => _ = put!(self.namespaces, key, Namespace),
+            Kind::PodDisruptionBudget => _ = put!(self.budgets, key, Budget),
+            Kind::PersistentVolume => _ = put!(self.storage.volumes, key, Volume),
+            Kind::PersistentVolumeClaim => _ = put!(self.storage.claims, key, VolumeClaim),
+            Kind::StorageClass => _ = put!(self.storage.classes, key, StorageClass),
+            Kind::CsiNode => _ = put!(self.attach_limits, key, AttachLimits),
+            Kind::ConfigMap | Kind::Service | Kind::Lease | Kind::Event | Kind::CustomResourceDefinition => {
+                return None;
+            }
+        }
+        Some(Change::Other)
+    }
+
+    fn store_pod(&mut self, key: &SmolStr, object: Option<Object>) -> Option<Change> {
+        let mut pod = if let Some(Object::Pod(pod)) = object { Some(pod) } else { None };
+        if let Some(pod) = &mut pod {
+            self.add_default_spreads(pod);
+            match self.shapes.get(pod.shape()) {
+                Some(shared) => Arc::make_mut(pod).planned.shape = Arc::clone(shared),
+                None => _ = self.shapes.insert(Arc::clone(pod.shape())),
+            }
+        }
+        let before = swap(&mut self.pods, key, pod.clone())?;
+        let both = [before.as_deref(), pod.as_deref()];
+        let [was, is] = both.map(|pod| pod?.node());
+        self.pods_by_node.update(key, was, is);
+        if pod.is_some() && is.is_none() {
+            self.unbound_pods.insert(key.clone());
+        } else {
+            self.unbound_pods.remove(key);
+        }
+        let [was, is] = both.map(|pod| pod?.counts_for());
+        self.pods_by_workload.update(key, was, is);
+        let [was, is] = both.map(|pod| daemon_key(pod?.shape()));
+        self.pods_by_daemon.update(key, was.as_ref(), is.as_ref());
+        Some(Change::Pod(before))
+    }
+
+    fn add_default_spreads(&self, pod: &mut Arc<Pod>) {
+        let is_replica = matches!(pod.owner, Owner::ReplicaSet { .. } | Owner::StatefulSet { .. });
+        if self.default_spreads.is_empty() || !is_replica || !pod.shape().rules.spreads.is_empty() {
+            return;
+        }
+        let shape = Arc::make_mut(&mut Arc::make_mut(pod).planned.shape);
+        let siblings: Vec<_> =
+            shape.labels.iter().map(|(key, value)| Requirement::new(key, Operator::In, [value])).collect();
+        let among_siblings = |spread: &Spread| Spread { selector: siblings.clone(), ..spread.clone() };
+        shape.rules.spreads = self.default_spreads.iter().map(among_siblings).collect();
+    }
+
+    pub fn begin_list(&mut self, kind: Kind) {
+        self.ledgers.entry(kind).or_default().begin_list();
+    }
+
+    /// The deletions that the list reveals. They are yet to be applied.
+    pub fn end_list(&mut self, kind: Kind) -> Vec<Observation> {
+        let missing = self.ledgers.entry(kind).or_default().end_list();
+        let deletion = |(key, version)| Observation { kind, key, version: Some(version), object: None };
+        missing.into_iter().map(deletion).collect()
+    }
+
+    pub fn is_listed(&self, kind: Kind) -> bool {
+        self.ledgers.get(&kind).is_some_and(|ledger| ledger.listed)
+    }
+
+    pub fn version(&self, kind: Kind, key: &str) -> Option<u64> {
+        self.ledgers.get(&kind)?.version(key)
+    }
+
+    /// The news that an object which the state holds turned out not to exist.
+    pub fn not_found(&self, kind: Kind, key: &SmolStr) -> Observation {
+        Observation { kind, key: key.clone(), version: self.version(kind, key), object: None }
+    }
+
+    /// Frees what is no longer needed. Calls must be further apart than a request can last.
+    pub fn tidy(&mut self) {
+        self.ledgers.values_mut().for_each(Ledger::tidy);
+        self.shapes.retain(|shape| Arc::strong_count(shape) > 1);
+    }
+
+    fn pods_named<'a>(
+        &'a self,
+        keys: impl Iterator<Item = &'a SmolStr>,
+    ) -> impl Iterator<Item = &'a Arc<Pod>> {
+        keys.filter_map(|key| self.pods.get(key))
+    }
+
+    pub fn unbound_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods_named(self.unbound_pods.iter())
+    }
+
+    pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.pods_named(self.pods_by_node.get(node))
+    }
+
+    pub fn newest_pod_of_daemon(&self, daemon: &str) -> Option<&Arc<Pod>> {
+        self.pods_named(self.pods_by_daemon.get(daemon)).max_by_key(|pod| pod.created)
+    }
+
+    /// Whether the scheduler has tried as many pods as the workload wants.
+    pub fn has_all_replicas(&self, workload: &Workload) -> bool {
+        self.pods_by_workload.count(&workload.uid) >= workload.replicas as usize
+    }
+
+    pub fn node_of_instance(&self, id: &ProviderId) -> Option<&Arc<Node>> {
+        self.nodes.get(self.nodes_by_instance.get(id).next()?)
+    }
+
+    pub fn claim_of_instance(&self, id: &ProviderId) -> Option<&Arc<Claim>> {
+        self.claims.get(self.claims_by_instance.get(id).next()?)
+    }
+
+    pub fn node_of(&self, claim: &Claim) -> Option<&Arc<Node>> {
+        self.node_of_instance(claim.provider_id()?)
+    }
+
+    pub fn claim_of(&self, node: &str) -> Option<&Arc<Claim>> {
+        self.claim_of_instance(self.nodes.get(node)?.provider_id.as_ref()?)
+    }
+
+    pub fn pool_of(&self, claim: &Claim) -> Option<&Arc<Pool>> {
+        self.pools.get(claim.pool()?)
+    }
+
+    pub fn claims_in<'a>(&'a self, pool: &str) -> impl Iterator<Item = &'a Arc<Claim>> + use<'a> {
+        self.claims_by_pool.get(pool).filter_map(|name| self.claims.get(name))
+    }
+
+    pub fn attachments_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a VolumeAttachment> + use<'a> {
+        self.attachments_by_node.get(node).filter_map(|name| self.attachments.get(name))
+    }
+
+    /// The PodDisruptionBudgets that cover a pod, each with its key.
+    pub fn budgets_of<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = (&'a SmolStr, &'a PodDisruptionBudget)> {
+        let prefix = SmolStr::from_iter([pod.shape().namespace.as_str(), "/"]);
+        let from_namespace = self.budgets.range(prefix.clone()..);
+        from_namespace
+            .take_while(move |(key, _)| key.starts_with(&*prefix))
+            .filter(|(_, budget)| budget.selects(pod))
+    }
+}
+
+/// The key of the DaemonSet that makes pods of this shape.
+pub fn daemon_key(shape: &PodShape) -> Option<SmolStr> {
+    Some(SmolStr::from_iter([shape.namespace.as_str(), "/", shape.daemon_set.as_ref()?]))
+}
+
+/// Sets or removes an entry. Returns the one before, or `None` if nothing changed.
+fn swap<K: Ord + Clone, V: PartialEq>(
+    map: &mut BTreeMap<K, V>,
+    key: &K,
+    value: Option<V>,
+) -> Option<Option<V>> {
+    if map.get(key) == value.as_ref() {
+        return None;
+    }
+    Some(match value {
+        Some(value) => map.insert(key.clone(), value),
+        None => map.remove(key),
+    })
+}
