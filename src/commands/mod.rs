@@ -1,17 +1,47 @@
+#[cfg(feature = "harness")]
+mod chaos;
+#[cfg(feature = "harness")]
+mod cloud;
 mod controller;
+#[cfg(feature = "harness")]
+mod demo;
+#[cfg(feature = "harness")]
+mod live;
+#[cfg(feature = "harness")]
+mod up;
 
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Show a scale-up, faults, recovery and a scale-down, on a real control plane and a fake AWS
+    #[cfg(feature = "harness")]
+    Demo(demo::Args),
+    /// Start a sandbox: a real control plane, the fake cloud and the controller
+    #[cfg(feature = "harness")]
+    Up(up::Args),
     /// Run the autoscaler
     Controller(Box<controller::Args>),
+    /// Run the fake cloud alone
+    #[cfg(feature = "harness")]
+    Cloud(cloud::Args),
+    /// Run experiments with faults
+    #[cfg(feature = "harness")]
+    Chaos(chaos::Args),
 }
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            #[cfg(feature = "harness")]
+            Self::Demo(args) => demo::run(args).await,
+            #[cfg(feature = "harness")]
+            Self::Up(args) => up::run(args).await,
             Self::Controller(args) => controller::run(*args).await,
+            #[cfg(feature = "harness")]
+            Self::Cloud(args) => cloud::run(args).await,
+            #[cfg(feature = "harness")]
+            Self::Chaos(args) => chaos::run(args).await,
         }
     }
 }
