@@ -50,7 +50,10 @@ fn assert_all_pass(command: &mut Command) -> Vec<RunRecord> {
     let (output, runs) = chaos(command);
     assert!(output.status.success(), "{}", text(&output));
     for run in &runs {
-        let idle = run.checks.iter().find(|check| check.verdict == Verdict::Skipped && check.name.starts_with("fault"));
+        let idle = run
+            .checks
+            .iter()
+            .find(|check| check.verdict == Verdict::Skipped && check.name.starts_with("fault"));
         assert_eq!(idle, None, "{}", run.scenario);
     }
     runs
@@ -174,13 +177,23 @@ fn damage_fails_the_matching_check() {
         fs::write(folder.path().join(format!("{index}.yaml")), scenario).unwrap();
     }
 
-    let (output, runs) =
-        chaos(tenon().args(["chaos", "run", "--cluster", "sim"]).arg(folder.path()).arg("-f").arg(suite().join("base")));
+    let (output, runs) = chaos(
+        tenon()
+            .args(["chaos", "run", "--cluster", "sim"])
+            .arg(folder.path())
+            .arg("-f")
+            .arg(suite().join("base")),
+    );
 
     assert_eq!(output.status.code(), Some(1), "{}", text(&output));
     for (index, (check, _)) in cases.iter().enumerate() {
         let run = runs.iter().find(|run| run.scenario == index.to_string()).unwrap();
-        assert_eq!(run.failures().map(|failed| failed.name.as_str()).collect::<Vec<_>>(), [*check], "{}", text(&output));
+        assert_eq!(
+            run.failures().map(|failed| failed.name.as_str()).collect::<Vec<_>>(),
+            [*check],
+            "{}",
+            text(&output)
+        );
     }
 }
 
@@ -204,9 +217,12 @@ fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// Every process that has not ended, as its id and its parent's.
 fn processes() -> Vec<(u32, u32)> {
-    let listing = text(&Command::new("ps").args(["-A", "-o", "pid=", "-o", "ppid=", "-o", "stat="]).output().unwrap());
+    let listing =
+        text(&Command::new("ps").args(["-A", "-o", "pid=", "-o", "ppid=", "-o", "stat="]).output().unwrap());
     let rows = listing.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    rows.filter(|row| !row[2].starts_with('Z')).map(|row| (row[0].parse().unwrap(), row[1].parse().unwrap())).collect()
+    rows.filter(|row| !row[2].starts_with('Z'))
+        .map(|row| (row[0].parse().unwrap(), row[1].parse().unwrap()))
+        .collect()
 }
 
 #[test]
@@ -215,19 +231,32 @@ fn the_sandbox_serves_kubectl_and_leaves_nothing_behind_when_killed() {
     let (folder, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let dir = folder.path().join("it's a sandbox");
     let mut command = tenon();
-    command.arg("up").arg("--dir").arg(&dir).arg("-f").arg(suite().join("base")).env("TMPDIR", scratch.path());
+    command
+        .arg("up")
+        .arg("--dir")
+        .arg(&dir)
+        .arg("-f")
+        .arg(suite().join("base"))
+        .env("TMPDIR", scratch.path());
     let mut up = Up(command.stdout(Stdio::null()).spawn().unwrap());
     eventually("env is written", || {
         assert_eq!(up.0.try_wait().unwrap(), None);
         dir.join("env").exists()
     });
     let shell = |script: &str| {
-        let output = Command::new("sh").args(["-c", &format!(". \"$0\" && {script}")]).arg(dir.join("env")).output().unwrap();
+        let output = Command::new("sh")
+            .args(["-c", &format!(". \"$0\" && {script}")])
+            .arg(dir.join("env"))
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{script}: {}", text(&output));
         String::from_utf8(output.stdout).unwrap()
     };
 
-    assert!(shell("echo $CLUSTER_NAME $AWS_REGION $AWS_ENDPOINT_URL").starts_with("tenon us-east-1 http://127.0.0.1:"));
+    assert!(
+        shell("echo $CLUSTER_NAME $AWS_REGION $AWS_ENDPOINT_URL")
+            .starts_with("tenon us-east-1 http://127.0.0.1:")
+    );
     shell("kubectl create deployment web --image=pause --replicas=3");
     eventually("the pods run", || shell("kubectl get pods").matches("Running").count() == 3);
     let claims = shell("kubectl get nodeclaims");
@@ -240,7 +269,8 @@ fn the_sandbox_serves_kubectl_and_leaves_nothing_behind_when_killed() {
     let second = command.stdout(Stdio::piped()).output().unwrap();
     assert!(text(&second).contains("another `tenon up`"), "{}", text(&second));
 
-    let children: Vec<_> = processes().into_iter().filter(|(_, parent)| *parent == up.0.id()).map(|(id, _)| id).collect();
+    let children: Vec<_> =
+        processes().into_iter().filter(|(_, parent)| *parent == up.0.id()).map(|(id, _)| id).collect();
     assert_eq!(children.len(), 6, "the control plane, the controller and the watchdog");
     drop(up);
     eventually("its children end", || processes().iter().all(|(id, _)| !children.contains(id)));

@@ -130,7 +130,8 @@ async fn run_scenarios(args: RunArgs) -> Result<ExitCode> {
 impl RunArgs {
     /// Reads them all before any runs, so that a mistake in the last is found at once.
     fn load_scenarios(&self) -> Result<Vec<Scenario>> {
-        let added = manifest::read(&self.files)?.into_iter().map(|read| Manifest::Object(read.value)).collect_vec();
+        let added =
+            manifest::read(&self.files)?.into_iter().map(|read| Manifest::Object(read.value)).collect_vec();
         let (mut scenarios, mut names) = (Vec::new(), BTreeSet::new());
         for path in self.scenarios.iter().map(|path| scenario_files(path)).flatten_ok() {
             let mut scenario = Scenario::load(&path?)?;
@@ -139,7 +140,9 @@ impl RunArgs {
             scenario.controller.env.extend(self.settings.iter().cloned());
             scenarios.push(scenario);
         }
-        scenarios.retain(|scenario| self.tags.is_empty() || self.tags.iter().any(|tag| scenario.tags.contains(tag)));
+        scenarios.retain(|scenario| {
+            self.tags.is_empty() || self.tags.iter().any(|tag| scenario.tags.contains(tag))
+        });
         ensure!(!scenarios.is_empty(), "no scenario has the tag {}", self.tags.join(" or "));
         Ok(scenarios)
     }
@@ -158,7 +161,9 @@ impl RunArgs {
                 binaries::fetch_control_plane().await?;
                 Ok(Box::new(LocalBackend::new(command)))
             }
-            Cluster::Container => Ok(Box::new(ContainerBackend::new(own_controller()?, &self.harness()?).await?)),
+            Cluster::Container => {
+                Ok(Box::new(ContainerBackend::new(own_controller()?, &self.harness()?).await?))
+            }
             Cluster::Kind => {
                 Ok(Box::new(KindBackend::open(&self.kind, &self.harness()?, own_controller()?.crds).await?))
             }
@@ -176,7 +181,8 @@ impl RunArgs {
         }
         if self.controller == Controller::Karpenter {
             let program = self.karpenter_bin.as_ref().context("set KARPENTER_BIN to Karpenter's program")?;
-            let program = which::which(program).with_context(|| format!("cannot run {}", program.display()))?;
+            let program =
+                which::which(program).with_context(|| format!("cannot run {}", program.display()))?;
             command = ControllerCommand::karpenter(program, command.crds);
         }
         Ok(command)
@@ -195,7 +201,9 @@ fn scenario_files(path: &Path) -> Result<Vec<PathBuf>> {
         return Ok(vec![path.to_owned()]);
     }
     let mut files: Vec<_> = fs::read_dir(path)?.map_ok(|entry| entry.path()).try_collect()?;
-    files.retain(|file| ["yaml", "yml", "json"].iter().any(|ending| file.extension() == Some(ending.as_ref())));
+    files.retain(|file| {
+        ["yaml", "yml", "json"].iter().any(|ending| file.extension() == Some(ending.as_ref()))
+    });
     ensure!(!files.is_empty(), "{} holds no scenario file", path.display());
     files.sort();
     Ok(files)
@@ -226,9 +234,13 @@ impl Results {
         };
         print!("{mark} {} {}\n{}", run.scenario, style(format!("({about})")).dim(), live::failures(&run));
         if run.verdict() != Verdict::Skipped {
-            self.write(&format!("{}-{}.json", file_stem(&run.scenario), run.seed), &serde_json::to_string(&run)?)?;
+            self.write(
+                &format!("{}-{}.json", file_stem(&run.scenario), run.seed),
+                &serde_json::to_string(&run)?,
+            )?;
         }
-        let events = if run.verdict() == Verdict::Failed { std::mem::take(&mut run.events) } else { Vec::new() };
+        let events =
+            if run.verdict() == Verdict::Failed { std::mem::take(&mut run.events) } else { Vec::new() };
         let (samples, calls, pod_waits, logs, steps) = Default::default();
         self.runs.push(RunRecord { events, samples, calls, pod_waits, logs, steps, ..run });
         Ok(())
@@ -256,7 +268,10 @@ impl Results {
 
 /// A scenario's name as part of a file's name.
 fn file_stem(name: &str) -> String {
-    name.chars().take(60).map(|letter| if letter.is_alphanumeric() || letter == '_' { letter } else { '-' }).collect()
+    name.chars()
+        .take(60)
+        .map(|letter| if letter.is_alphanumeric() || letter == '_' { letter } else { '-' })
+        .collect()
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
@@ -266,5 +281,6 @@ fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
 
 pub fn parse_setting(text: &str) -> Result<(String, String), String> {
     let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or_else(|| "expected NAME=VALUE".to_owned())
+    pair.map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or_else(|| "expected NAME=VALUE".to_owned())
 }

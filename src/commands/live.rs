@@ -55,7 +55,8 @@ pub fn on_signal() -> anyhow::Result<CancellationToken> {
 impl Live {
     pub fn new(starting: &str, narrate: bool, interrupt: CancellationToken) -> Self {
         let look = ProgressStyle::with_template("{spinner:.cyan} {prefix}{wide_msg:.dim}");
-        let bar = ProgressBar::new_spinner().with_style(look.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        let bar =
+            ProgressBar::new_spinner().with_style(look.unwrap_or_else(|_| ProgressStyle::default_spinner()));
         bar.set_message(starting.to_owned());
         bar.enable_steady_tick(Duration::from_millis(120));
         Self { bar, narrate, interrupt, state: Mutex::default() }
@@ -88,9 +89,16 @@ impl Live {
     fn check(&self, check: &Check, state: &mut State) {
         match (check.verdict, check.kind) {
             (Verdict::Passed, CheckKind::Expectation) => {
-                let name = check.name.rsplit_once(" within ").map_or(check.name.as_str(), |(wanted, _)| wanted);
-                let took = style(format!("after {:.1} s", check.at - state.step_began)).dim();
-                self.line(check.at, format_args!("{} {name} {took}", style("✓").green()));
+                let text = match check.name.rsplit_once(" within ") {
+                    Some((wanted, _)) => {
+                        format!(
+                            "{wanted} {}",
+                            style(format!("after {:.1} s", check.at - state.step_began)).dim()
+                        )
+                    }
+                    None => check.name.clone(),
+                };
+                self.line(check.at, format_args!("{} {text}", style("✓").green()));
             }
             (Verdict::Skipped, CheckKind::Harness) => {
                 self.line(check.at, style(format!("! {}: {}", check.name, check.detail)).yellow());
@@ -103,12 +111,20 @@ impl Live {
     fn cloud(&self, calls: &[CallRecord], launched: &[Machine], state: &mut State) {
         for call in calls {
             let (topic, text) = match &call.error {
-                Some(error) if call.service == "dns" => (error.clone(), format!("DNS fails for {}: {error}", call.action)),
+                Some(error) if call.service == "dns" => {
+                    (error.clone(), format!("DNS fails for {}: {error}", call.action))
+                }
                 // Looking for something before creating it is routine.
-                Some(error) if !["NoSuchEntity", "NotFound", "AlreadyExists"].iter().any(|word| error.contains(word)) => {
+                Some(error)
+                    if !["NoSuchEntity", "NotFound", "AlreadyExists"]
+                        .iter()
+                        .any(|word| error.contains(word)) =>
+                {
                     (error.clone(), format!("AWS answers {} with {error}", call.action))
                 }
-                _ if call.latency >= SLOW => (call.action.clone(), format!("AWS takes {:.1} s over {}", call.latency, call.action)),
+                _ if call.latency >= SLOW => {
+                    (call.action.clone(), format!("AWS takes {:.1} s over {}", call.latency, call.action))
+                }
                 _ => continue,
             };
             if state.said.insert(topic) {
@@ -116,7 +132,10 @@ impl Live {
             }
         }
         if let Some(last) = launched.last() {
-            self.line(last.launched, launches(launched.iter().map(|machine| (&machine.instance_type, &machine.zone))));
+            self.line(
+                last.launched,
+                launches(launched.iter().map(|machine| (&machine.instance_type, &machine.zone))),
+            );
         }
     }
 
@@ -200,10 +219,17 @@ pub fn launches<'a>(instances: impl Iterator<Item = (&'a String, &'a String)>) -
 pub fn failures(run: &RunRecord) -> String {
     let mut lines = Vec::new();
     for check in run.failures() {
-        lines.push(format!("  {} {} {}", style("✗").red(), check.name, style(format!("at {}", stopwatch(check.at))).dim()));
+        lines.push(format!(
+            "  {} {} {}",
+            style("✗").red(),
+            check.name,
+            style(format!("at {}", stopwatch(check.at))).dim()
+        ));
         lines.extend(check.detail.lines().map(|line| format!("    {line}")));
         let events = run.events_before(check, 6).into_iter();
-        lines.extend(events.map(|event| format!("      {}", style(console::truncate_str(&event.to_string(), LOG_WIDTH, "…")).dim())));
+        lines.extend(events.map(|event| {
+            format!("      {}", style(console::truncate_str(&event.to_string(), LOG_WIDTH, "…")).dim())
+        }));
     }
     lines.into_iter().map(|line| line + "\n").collect()
 }

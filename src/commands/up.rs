@@ -48,7 +48,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let manifests = manifest::read(&args.files)?.into_iter().map(|read| Manifest::Object(read.value)).collect();
+    let manifests =
+        manifest::read(&args.files)?.into_iter().map(|read| Manifest::Object(read.value)).collect();
     let world = args.world.as_ref().map(World::load).transpose()?;
     let scenario = Scenario { manifests, world, profile: args.profile, ..Scenario::default() };
     let faults = args.faults.as_ref().map(Fault::load_all).transpose()?.unwrap_or_default();
@@ -72,7 +73,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         drop(spinner);
         notes.iter().for_each(|note| eprintln!("{} {note}", style("note:").yellow()));
 
-        let handover = handover.map_or_else(|| Handover::claim(&sandbox.cluster().folder().join("up")), Ok)?;
+        let handover =
+            handover.map_or_else(|| Handover::claim(&sandbox.cluster().folder().join("up")), Ok)?;
         handover.write(&sandbox, cloud, kubectl.as_deref())?;
         greet(&sandbox, cloud, &handover.folder.join("env"), args.no_controller)?;
         follow(&sandbox, cloud).await
@@ -123,7 +125,10 @@ fn greet(sandbox: &Sandbox, cloud: &FakeCloud, env: &Path, no_controller: bool) 
     if let Some(dns) = cloud.dns_address() {
         println!("  Fake DNS    {dns}");
     }
-    println!("  Controller  {}", log.map_or("not started".to_owned(), |log| format!("logs to {}", log.display())));
+    println!(
+        "  Controller  {}",
+        log.map_or("not started".to_owned(), |log| format!("logs to {}", log.display()))
+    );
     println!("\nIn another terminal:\n\n  . {}\n  kubectl get nodeclaims\n", quote(&env.to_string_lossy())?);
     Ok(())
 }
@@ -143,10 +148,17 @@ async fn follow(sandbox: &Sandbox, cloud: &FakeCloud) -> Result<()> {
             news.push(format!("terminated {}", count(instances.len() - live - ended, "instance")));
         }
         if !news.is_empty() {
-            let total = format!("{}, estimated ${:.2} an hour", count(live, "instance"), cloud.cost_per_hour());
+            let total =
+                format!("{}, estimated ${:.2} an hour", count(live, "instance"), cloud.cost_per_hour());
             let time = jiff::Zoned::now().strftime("%T").to_string();
             // A closed pipe is no reason to end the sandbox.
-            let _ = writeln!(std::io::stdout(), "{}  {}  {}", style(time).dim(), news.join("; "), style(total).cyan());
+            let _ = writeln!(
+                std::io::stdout(),
+                "{}  {}  {}",
+                style(time).dim(),
+                news.join("; "),
+                style(total).cyan()
+            );
         }
         (launched, ended) = (instances.len(), instances.len() - live);
         sleep(Duration::from_secs(1)).await;
@@ -191,7 +203,9 @@ impl Handover {
             env += &format!("export PATH=\"$PATH\":{}\n", quote(&folder.to_string_lossy())?);
         }
         // Each appears whole, and only its owner can read it.
-        for (name, content) in [("kubeconfig", fs::read_to_string(sandbox.cluster().kubeconfig())?), ("env", env)] {
+        for (name, content) in
+            [("kubeconfig", fs::read_to_string(sandbox.cluster().kubeconfig())?), ("env", env)]
+        {
             let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
             file.write_all(content.as_bytes())?;
             file.persist(self.folder.join(name))?;
