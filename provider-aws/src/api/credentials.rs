@@ -74,9 +74,14 @@ fn explain(error: &(dyn Error + 'static)) -> CallError {
         let advice = "check AWS_ROLE_ARN, the role's trust policy and the cluster's OIDC provider in IAM";
         let problem = format!("sts:AssumeRoleWithWebIdentity refused the token ({code}: {detail}); {advice}");
         (Step::Credentials, problem)
+    } else if let Some(unreadable) = find_cause::<std::io::Error>(error) {
+        let advice = "check AWS_WEB_IDENTITY_TOKEN_FILE or AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE";
+        (Step::Credentials, format!("a file cannot be read ({unreadable}); {advice}"))
     } else {
         let advice = "give the service account a role, through IRSA or Pod Identity";
-        (Step::Credentials, format!("{}; {advice}", root_cause(error)))
+        // The SDK gives each source that it tried a line, and says this on all of them.
+        let tried = root_cause(error).replace("the credential provider was not enabled: ", "");
+        (Step::Credentials, format!("{}; {advice}", tried.replace(":\n  ", ": ").replace("\n  ", ". ")))
     };
     CallError::new(ErrorKind::Unreachable(step), format!("no AWS credentials: {problem}"))
 }

@@ -163,8 +163,12 @@ impl Api {
 
     /// Shows that EC2 can be reached and accepts our credentials.
     pub async fn probe(&self) -> Result<(), CallError> {
-        let reply = send!(self, PROBE, self.ec2.describe_instance_types().dry_run(true).max_results(5));
-        unless(reply, |error| error.is_dry_run_success() || error.kind == ErrorKind::Throttled)
+        let request = self.ec2.describe_instance_types().dry_run(true).instance_types("m5.large".into());
+        unless(send!(self, PROBE, request), |error| {
+            error.is_dry_run_success()
+                || error.code == "InvalidInstanceType"
+                || error.kind == ErrorKind::Throttled
+        })
     }
 }
 

@@ -39,6 +39,8 @@ struct Record {
     /// How many instances a reply named that gave no verdict, and by when they must be listed.
     reported: Option<(usize, Instant)>,
     had_blank_reply: bool,
+    /// When EC2 first answered the token with an internal error.
+    failing_since: Option<Instant>,
     failures: Vec<ProviderError>,
     verdict: Option<LaunchOutcome>,
 }
@@ -51,6 +53,7 @@ impl Records {
             doubt_until: attempt.replay.then(|| now + LISTING_LAG),
             reported: None,
             had_blank_reply: false,
+            failing_since: None,
             failures: Vec::new(),
             verdict: None,
         };
@@ -108,7 +111,11 @@ impl Launcher {
         let instances = self.instances.with_token(&attempt.token).await?;
         record.doubt_until.take_if(|until| *until <= asked_at);
         if instances.is_empty() && record.reported.is_none() {
-            return Ok(None);
+            // EC2 may be repeating one internal error for ever, so such a token is given up in the end.
+            let is_spent = record.failing_since.is_some_and(|since| since.elapsed() > LISTING_LAG);
+            if !is_spent {
+                return Ok(None);
+            }
         }
         let caught_up = record.reported.is_none_or(|(count, by)| instances.len() >= count || by <= asked_at);
         if instances.len() >= attempt.count as usize || (caught_up && record.doubt_until.is_none()) {
@@ -134,6 +141,10 @@ impl Launcher {
             Ok(reply) => reply,
             Err(error) if is_in_doubt(&error) => {
                 record.doubt_until = Some(Instant::now() + LISTING_LAG);
+                if error.status >= 500 {
+                    record.failing_since.get_or_insert_with(Instant::now);
+                    record.failures = vec![ProviderError::new(ErrorKind::Transient, &error.message)];
+                }
                 return Err(error.into());
             }
             Err(error)

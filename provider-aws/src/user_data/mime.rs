@@ -28,21 +28,20 @@ pub fn parts(text: &str, classify: fn(&str) -> Result<&'static str, String>) -> 
     } else if !starts_with("MIME-Version:") && !starts_with("Content-Type:") {
         return Ok(vec![Part::new(classify(text)?, text)]);
     }
-    let archive =
-        mailparse::parse_mail(start.as_bytes()).map_err(|error| format!("is not valid MIME: {error}"))?;
-    if !archive.ctype.mimetype.starts_with("multipart/") {
+    let invalid = |error| format!("is not valid MIME: {error}");
+    let content_type = mailparse::parse_mail(start.as_bytes()).map_err(invalid)?.ctype;
+    if !content_type.mimetype.starts_with("multipart/") {
         return Ok(vec![Part(start.to_owned())]);
     }
-    let boundary = archive.ctype.params.get("boundary").ok_or("is a MIME archive that names no boundary")?;
-    let end = format!("--{boundary}--");
-    if !start.lines().any(|line| line.starts_with(&end)) {
-        return Err(format!("is a MIME archive without its last line, {end}"));
+    let boundary = content_type.params.get("boundary").ok_or("is a MIME archive that names no boundary")?;
+    if !start.lines().any(|line| line.starts_with(&format!("--{boundary}"))) {
+        return Err(format!("is a MIME archive in which no line starts with --{boundary}"));
     }
-    Ok(archive
-        .subparts
-        .iter()
-        .map(|part| Part(String::from_utf8_lossy(part.raw_bytes).into_owned()))
-        .collect())
+    // Archives are often written without their closing line, and a second one does no harm.
+    let closed = format!("{start}\n--{boundary}--\n");
+    let archive = mailparse::parse_mail(closed.as_bytes()).map_err(invalid)?;
+    let parts = archive.subparts.iter().filter(|part| !part.raw_bytes.trim_ascii().is_empty());
+    Ok(parts.map(|part| Part(String::from_utf8_lossy(part.raw_bytes).into_owned())).collect())
 }
 
 pub fn archive(parts: &[Part]) -> String {
