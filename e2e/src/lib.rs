@@ -7,17 +7,21 @@ pub mod api_faults;
 pub mod cloud;
 pub mod container;
 pub mod engine;
+pub mod experiments;
 pub mod harness;
+pub mod html;
 pub mod invariants;
 pub mod junit;
 pub mod kind;
 pub mod local;
+pub mod monkey;
 pub mod objects;
 pub mod observe;
 pub mod rbac;
 pub mod record;
 pub mod runner;
 pub mod scenario;
+pub mod sim;
 
 /// The scenario that `tenon demo` plays.
 pub const DEMO: &str = include_str!("../scenarios/demo.yaml");

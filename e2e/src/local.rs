@@ -5,7 +5,7 @@ pub mod binaries;
 mod cluster;
 mod controller;
 mod process;
-mod proxy;
+pub(crate) mod proxy;
 
 pub(crate) use backend::ServedCloud;
 pub use backend::{LocalBackend, Sandbox};

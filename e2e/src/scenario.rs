@@ -57,6 +57,9 @@ pub struct Scenario {
     #[serde(skip_serializing_if = "is_default")]
     pub faults: Vec<Fault>,
     pub steps: Vec<Step>,
+    /// More of the scenario, with choices (`$oneOf`, `$between`, `$repeat`) that each seed makes afresh.
+    #[serde(skip_serializing_if = "is_default")]
+    pub monkey: serde_json::Map<String, Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub settle: Settle,
     /// Invariants that this scenario breaks on purpose. They are reported as skipped.

@@ -17,9 +17,13 @@ use tenon_e2e::kind::{KindBackend, KindOptions};
 use tenon_e2e::local::{ControllerCommand, LocalBackend, binaries};
 use tenon_e2e::record::{RunRecord, Verdict, stopwatch};
 use tenon_e2e::scenario::{Manifest, Scenario};
-use tenon_e2e::{junit, runner};
+use tenon_e2e::{experiments, html, junit, monkey, runner};
 
 use super::live::{self, Live, count};
+use super::sim;
+
+/// With more seeds than this, only the runs that fail are shown and get files of their own.
+const SWEEP: u64 = 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -33,11 +37,13 @@ enum Command {
     Run(Box<RunArgs>),
     /// Print the JSON Schema of scenario files
     Schema,
+    /// List the built-in scenarios, or print one to start your own from
+    Show { name: Option<String> },
 }
 
 #[derive(Debug, clap::Args)]
 struct RunArgs {
-    /// Scenario files, or folders of them
+    /// Scenario files, folders of them, names that `chaos show` lists, or `experiments` for all of those but the monkey
     #[arg(required = true, value_name = "SCENARIO")]
     scenarios: Vec<PathBuf>,
     /// Where to run them
@@ -55,7 +61,10 @@ struct RunArgs {
     /// Run once for each seed from A up to, and not including, B
     #[arg(long, value_name = "A..B", value_parser = parse_seeds, conflicts_with = "seed")]
     seeds: Option<Range<u64>>,
-    /// Write junit.xml, and a record of each run, to this folder
+    /// Split the seeds into COUNT ranges, and run only the one at INDEX, from 0
+    #[arg(long, value_name = "INDEX/COUNT", value_parser = parse_shard, requires = "seeds")]
+    shard: Option<(u32, u32)>,
+    /// Write junit.xml, and each run's HTML report and JSON record, to this folder
     #[arg(long, value_name = "DIR")]
     report: Option<PathBuf>,
     /// A setting for the controller, by its variable's name
@@ -88,6 +97,8 @@ enum Cluster {
     Container,
     /// A kind cluster, with the controller and the fake cloud installed by Helm
     Kind,
+    /// A model of a cluster, in virtual time
+    Sim,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -104,24 +115,45 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             println!("{:#}", Scenario::schema());
             Ok(ExitCode::SUCCESS)
         }
+        Command::Show { name: Some(name) } => {
+            let source = experiments::sources().find(|(known, _)| *known == name);
+            print!(
+                "{}",
+                source.with_context(|| format!("`{name}` is not built in; {}", built_in_names()))?.1
+            );
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Show { name: None } => {
+            for (name, source) in experiments::sources() {
+                println!("{name:18} {}", Scenario::parse(name, source)?.description);
+            }
+            Ok(ExitCode::SUCCESS)
+        }
     }
+}
+
+fn built_in_names() -> String {
+    format!("the built-in scenarios are {}", experiments::sources().map(|(name, _)| name).join(", "))
 }
 
 async fn run_scenarios(args: RunArgs) -> Result<ExitCode> {
     let scenarios = args.load_scenarios()?;
-    let mut results = Results::new(args.report.clone())?;
+    let is_sweep = args.seeds.as_ref().is_some_and(|seeds| seeds.end - seeds.start > SWEEP);
+    let mut results = Results::new(args.report.clone(), is_sweep)?;
     let backend = args.backend().await?;
     let interrupt = live::on_signal()?;
     let narrate = args.verbose || (scenarios.len() == 1 && args.seeds.is_none());
     let runs = scenarios.iter().flat_map(|scenario| args.seeds(scenario).map(move |seed| (scenario, seed)));
-    for (scenario, seed) in runs.take_while(|_| !interrupt.is_cancelled()) {
-        if narrate {
-            println!("{} {}", style(&scenario.name).bold(), style(scenario.description.trim_end()).dim());
+    let runs = runs.take_while(|_| !interrupt.is_cancelled());
+    if let Some(backend) = backend {
+        for (scenario, seed) in runs {
+            let live = Live::announcing(scenario, narrate, interrupt.clone());
+            let run = runner::run(&*backend, &monkey::draw(scenario, seed)?, seed, &live).await;
+            drop(live);
+            results.add(run)?;
         }
-        let live = Live::new(&format!("starting {}", scenario.name), narrate, interrupt.clone());
-        let run = runner::run(&*backend, scenario, seed, &live).await;
-        drop(live);
-        results.add(run)?;
+    } else {
+        sim::run(runs, narrate, &interrupt, &mut results).await?;
     }
     let code = results.finish()?;
     Ok(if interrupt.is_cancelled() { ExitCode::FAILURE } else { code })
@@ -133,8 +165,8 @@ impl RunArgs {
         let added =
             manifest::read(&self.files)?.into_iter().map(|read| Manifest::Object(read.value)).collect_vec();
         let (mut scenarios, mut names) = (Vec::new(), BTreeSet::new());
-        for path in self.scenarios.iter().map(|path| scenario_files(path)).flatten_ok() {
-            let mut scenario = Scenario::load(&path?)?;
+        for scenario in self.scenarios.iter().map(|path| scenarios_at(path, &added)).flatten_ok() {
+            let mut scenario = scenario?;
             ensure!(names.insert(file_stem(&scenario.name)), "two scenarios are named `{}`", scenario.name);
             scenario.manifests.extend(added.iter().cloned());
             scenario.controller.env.extend(self.settings.iter().cloned());
@@ -149,25 +181,31 @@ impl RunArgs {
 
     fn seeds(&self, scenario: &Scenario) -> impl Iterator<Item = u64> + use<> {
         let only = self.seeds.is_none().then_some(self.seed.unwrap_or(scenario.seed));
-        self.seeds.clone().into_iter().flatten().chain(only)
+        let (index, count) = self.shard.unwrap_or((0, 1));
+        let shard = self.seeds.as_ref().map(|Range { start, end }| {
+            let bound =
+                |index: u32| start + (u128::from(end - start) * u128::from(index) / u128::from(count)) as u64;
+            bound(index)..bound(index + 1)
+        });
+        shard.into_iter().flatten().chain(only)
     }
 
-    async fn backend(&self) -> Result<Box<dyn Backend>> {
+    /// `None` for the simulator, which needs a runtime of its own for each run.
+    async fn backend(&self) -> Result<Option<Box<dyn Backend>>> {
         let stock = self.controller == Controller::Tenon && self.crds.is_empty();
         ensure!(stock || self.cluster == Cluster::Local, "--controller and --crds need --cluster local");
-        match self.cluster {
+        Ok(Some(match self.cluster {
+            Cluster::Sim => return Ok(None),
             Cluster::Local => {
                 let command = self.controller_command()?;
                 binaries::fetch_control_plane().await?;
-                Ok(Box::new(LocalBackend::new(command)))
+                Box::new(LocalBackend::new(command))
             }
-            Cluster::Container => {
-                Ok(Box::new(ContainerBackend::new(own_controller()?, &self.harness()?).await?))
-            }
+            Cluster::Container => Box::new(ContainerBackend::new(own_controller()?, &self.harness()?).await?),
             Cluster::Kind => {
-                Ok(Box::new(KindBackend::open(&self.kind, &self.harness()?, own_controller()?.crds).await?))
+                Box::new(KindBackend::open(&self.kind, &self.harness()?, own_controller()?.crds).await?)
             }
-        }
+        }))
     }
 
     fn harness(&self) -> Result<Harness> {
@@ -195,6 +233,16 @@ pub fn own_controller() -> Result<ControllerCommand> {
     Ok(ControllerCommand::tenon(std::env::current_exe()?, crds))
 }
 
+/// `added` are the manifests that the command line adds to every scenario.
+fn scenarios_at(path: &Path, added: &[Manifest]) -> Result<Vec<Scenario>> {
+    if path.extension().is_some() || path.components().count() > 1 || path.exists() {
+        return scenario_files(path)?.iter().map(|file| Scenario::load(file)).collect();
+    }
+    let built_in = experiments::named(&path.to_string_lossy(), added)?;
+    ensure!(!built_in.is_empty(), "there is no file {}, and {}", path.display(), built_in_names());
+    Ok(built_in)
+}
+
 /// A folder's own YAML and JSON files. Its subfolders are left for the manifests that they use.
 fn scenario_files(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
@@ -214,14 +262,16 @@ pub struct Results {
     folder: Option<PathBuf>,
     /// Only what the summaries need, since a sweep has thousands.
     runs: Vec<RunRecord>,
+    is_sweep: bool,
+    pages: Vec<html::Entry>,
 }
 
 impl Results {
-    fn new(folder: Option<PathBuf>) -> Result<Self> {
+    fn new(folder: Option<PathBuf>, is_sweep: bool) -> Result<Self> {
         if let Some(folder) = &folder {
             fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
         }
-        Ok(Self { folder, runs: Vec::new() })
+        Ok(Self { folder, runs: Vec::new(), is_sweep, pages: Vec::new() })
     }
 
     pub fn add(&mut self, mut run: RunRecord) -> Result<()> {
@@ -232,12 +282,16 @@ impl Results {
             Verdict::Failed => (style("FAILED ").red().bold(), about),
             Verdict::Skipped => (style("skipped").yellow(), run.skipped.clone().unwrap_or_default()),
         };
-        print!("{mark} {} {}\n{}", run.scenario, style(format!("({about})")).dim(), live::failures(&run));
-        if run.verdict() != Verdict::Skipped {
-            self.write(
-                &format!("{}-{}.json", file_stem(&run.scenario), run.seed),
-                &serde_json::to_string(&run)?,
-            )?;
+        if !self.is_sweep || run.verdict() == Verdict::Failed {
+            print!("{mark} {} {}\n{}", run.scenario, style(format!("({about})")).dim(), live::failures(&run));
+            if self.folder.is_some() && run.verdict() != Verdict::Skipped {
+                let stem = format!("{}-{}", file_stem(&run.scenario), run.seed);
+                self.write(&format!("{stem}.json"), &serde_json::to_string(&run)?)?;
+                self.write(&format!("{stem}.html"), &html::run(&run)?)?;
+                self.pages.push(html::Entry::new(format!("{stem}.html"), &run));
+            }
+        } else if (self.runs.len() + 1).is_multiple_of(100) {
+            eprintln!("{} runs so far", self.runs.len() + 1);
         }
         let events =
             if run.verdict() == Verdict::Failed { std::mem::take(&mut run.events) } else { Vec::new() };
@@ -246,7 +300,24 @@ impl Results {
         Ok(())
     }
 
-    fn finish(self) -> Result<ExitCode> {
+    /// Saves a shrunk scenario with the reports, or prints it if there are none.
+    pub fn add_scenario(&self, scenario: &Scenario) -> Result<()> {
+        let (name, yaml) =
+            (format!("{}.yaml", file_stem(&scenario.name)), serde_saphyr::to_string(scenario)?);
+        match &self.folder {
+            Some(folder) => println!(
+                "Shrunk to {}: {}",
+                count(scenario.steps.len(), "step"),
+                folder.join(&name).display()
+            ),
+            None => println!("---\n{yaml}"),
+        }
+        self.write(&name, &yaml)
+    }
+
+    fn finish(mut self) -> Result<ExitCode> {
+        self.runs.sort_by(|a, b| (&a.scenario, a.seed).cmp(&(&b.scenario, b.seed)));
+        self.write("index.html", &html::index(&self.pages)?)?;
         self.write("junit.xml", &junit::render(&self.runs)?)?;
         let [passed, failed, skipped] = [Verdict::Passed, Verdict::Failed, Verdict::Skipped]
             .map(|verdict| self.runs.iter().filter(|run| run.verdict() == verdict).count());
@@ -254,7 +325,7 @@ impl Results {
             println!("\n{passed} passed, {failed} failed, {skipped} skipped");
         }
         if let Some(folder) = &self.folder {
-            println!("Reports are in {}", folder.display());
+            println!("Reports start at {}", folder.join("index.html").display());
         }
         ensure!(passed + failed > 0, "no scenario ran");
         Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -277,6 +348,14 @@ fn file_stem(name: &str) -> String {
 fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
     let range = text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
     range.filter(|range| !range.is_empty()).ok_or_else(|| "expected a range such as 0..100".to_owned())
+}
+
+fn parse_shard(text: &str) -> Result<(u32, u32), String> {
+    let shard =
+        text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
+    shard
+        .filter(|(index, count)| index < count)
+        .ok_or_else(|| "expected an index below a count, such as 0/4".to_owned())
 }
 
 pub fn parse_setting(text: &str) -> Result<(String, String), String> {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tenon_e2e::observe::Machine;
 use tenon_e2e::record::{CallRecord, Check, CheckKind, RunRecord, Sample, Verdict, stopwatch};
 use tenon_e2e::runner::{Progress, Update};
-use tenon_e2e::scenario::Step;
+use tenon_e2e::scenario::{Scenario, Step};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -60,6 +60,17 @@ impl Live {
         bar.set_message(starting.to_owned());
         bar.enable_steady_tick(Duration::from_millis(120));
         Self { bar, narrate, interrupt, state: Mutex::default() }
+    }
+
+    /// For one of several runs, which it names first if it narrates.
+    pub fn announcing(scenario: &Scenario, narrate: bool, interrupt: CancellationToken) -> Self {
+        let live = Self::new(&format!("starting {}", scenario.name), narrate, interrupt);
+        live.print(format_args!(
+            "{} {}",
+            style(&scenario.name).bold(),
+            style(scenario.description.trim_end()).dim()
+        ));
+        live
     }
 
     fn print(&self, line: impl std::fmt::Display) {

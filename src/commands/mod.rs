@@ -8,6 +8,8 @@ mod demo;
 #[cfg(feature = "harness")]
 mod live;
 #[cfg(feature = "harness")]
+mod sim;
+#[cfg(feature = "harness")]
 mod up;
 
 use std::process::ExitCode;

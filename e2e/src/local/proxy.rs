@@ -27,13 +27,17 @@ impl Proxy {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let prefix = format!("/{}", secret());
         let server = format!("http://{}{prefix}", listener.local_addr()?);
-        let forward = axum::Router::new().fallback(forward).with_state((upstream, faults));
-        let router = axum::Router::new().nest_service(&prefix, forward);
+        let router = axum::Router::new().nest_service(&prefix, router(upstream, faults));
         Ok(Self {
             kubeconfig: kubeconfig(json!({"server": server}), json!({})),
             _server: AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, router).await })),
         })
     }
+}
+
+/// Passes every request on to `upstream`, faults permitting.
+pub fn router(upstream: kube::Client, faults: ApiFaults) -> axum::Router {
+    axum::Router::new().fallback(forward).with_state((upstream, faults))
 }
 
 async fn forward(State((upstream, faults)): State<(kube::Client, ApiFaults)>, request: Request) -> Response {

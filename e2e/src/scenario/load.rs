@@ -45,7 +45,7 @@ impl Scenario {
 
     /// Finds the mistakes that would otherwise show only in the middle of a run, or never.
     pub fn validate(&self) -> Result<()> {
-        ensure!(!self.steps.is_empty(), "the scenario has no steps");
+        ensure!(!self.steps.is_empty() || !self.monkey.is_empty(), "the scenario has no steps");
         ensure!(length(&self.steps) <= MAX_STEPS, "the scenario takes more than {MAX_STEPS} steps");
         ensure!(
             (1..=MAX_REPLICAS).contains(&self.controller.replicas),

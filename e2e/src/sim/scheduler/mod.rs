@@ -1,0 +1,282 @@
+//! A model of kube-scheduler with its default plugins. It shares no code with the planner, whose
+//! plans it puts to the test.
+
+mod attempt;
+mod queue;
+mod score;
+mod topology;
+mod volumes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+use serde_json::{Value, json};
+use smol_str::SmolStr;
+use tenon_provider_api::Resources;
+
+use self::attempt::Attempt;
+use self::queue::Queue;
+use super::api::object::{Json, Key, Object, set_condition};
+use super::api::resources::{CLAIMS, CSI_NODES, NODES, PODS, STORAGE_CLASSES, VOLUMES};
+use super::api::{Change, Store};
+use super::spec::PodSpec;
+
+/// A pod, with its parsed spec at hand.
+#[derive(Clone)]
+struct Tenant {
+    object: Arc<Object>,
+    spec: Arc<PodSpec>,
+}
+
+impl Tenant {
+    fn of(object: &Arc<Object>) -> Option<Self> {
+        Some(Self { object: object.clone(), spec: object.pod.as_ref()?.spec.clone() })
+    }
+}
+
+/// The pods that hold room on one node, by uid.
+#[derive(Clone, Default)]
+struct Occupancy {
+    tenants: BTreeMap<SmolStr, Tenant>,
+    requested: Resources,
+    /// `requested` as scoring counts it; see [`score::weighed_requests`].
+    weighed: [i64; 2],
+}
+
+impl Occupancy {
+    fn insert(&mut self, tenant: Tenant) {
+        self.remove(&tenant.object.meta.uid);
+        self.requested += &tenant.spec.requests;
+        self.weigh(&tenant, 1);
+        self.tenants.insert(tenant.object.meta.uid.clone(), tenant);
+    }
+
+    fn remove(&mut self, uid: &str) {
+        if let Some(tenant) = self.tenants.remove(uid) {
+            self.requested -= &tenant.spec.requests;
+            self.weigh(&tenant, -1);
+        }
+    }
+
+    fn weigh(&mut self, tenant: &Tenant, sign: i64) {
+        for (total, request) in self.weighed.iter_mut().zip(score::weighed_requests(&tenant.spec)) {
+            *total = total.saturating_add(sign * request);
+        }
+    }
+}
+
+/// A node and what runs on it.
+#[derive(Clone, Copy)]
+struct Host<'a> {
+    node: &'a Object,
+    occupancy: &'a Occupancy,
+}
+
+enum Decision {
+    Bind(Arc<Object>),
+    Preempt { node: SmolStr, victims: Vec<Arc<Object>>, message: String },
+    Unschedulable(String),
+}
+
+pub struct Scheduler {
+    queue: Queue,
+    /// By node name. A node's pods can outlast it.
+    occupancy: BTreeMap<SmolStr, Occupancy>,
+    /// Pods that hold room on a node while their volumes are provisioned, by uid.
+    awaiting_volumes: BTreeMap<SmolStr, SmolStr>,
+    /// Where the next search for nodes starts.
+    cursor: usize,
+    ties: ChaCha8Rng,
+}
+
+impl Scheduler {
+    /// How many pods one pass binds, which sets the scheduler's speed.
+    const BINDINGS_PER_PASS: usize = 5;
+
+    pub fn new(seed: u64) -> Self {
+        Self {
+            queue: Queue::default(),
+            occupancy: BTreeMap::new(),
+            awaiting_volumes: BTreeMap::new(),
+            cursor: 0,
+            ties: ChaCha8Rng::seed_from_u64(seed),
+        }
+    }
+
+    pub fn observe(&mut self, change: &Change) {
+        let Some(object) = change.sides().next() else { return };
+        match (object.resource.id.as_str(), &change.old, &change.new) {
+            (PODS, ..) => self.observe_pod(object, change),
+            (NODES, Some(old), Some(new)) if old.node == new.node && old.meta.labels == new.meta.labels => {}
+            (NODES, _, new) => {
+                if new.is_some() {
+                    self.occupancy.entry(object.key.name.clone()).or_default();
+                }
+                self.queue.wake(|_| true);
+            }
+            (CLAIMS | VOLUMES | STORAGE_CLASSES | CSI_NODES, ..) => {
+                self.queue.wake(|spec| !spec.claims.is_empty())
+            }
+            _ => {}
+        }
+    }
+
+    fn observe_pod(&mut self, pod: &Arc<Object>, change: &Change) {
+        let Some(tenant) = Tenant::of(pod) else { return };
+        let uid = &pod.meta.uid;
+        let is_gone = change.new.is_none() || pod.is_finished_pod();
+        if !is_gone && pod.bound_to().is_none() {
+            let spec = &pod.json["spec"];
+            let is_ours =
+                spec["schedulerName"] == "default-scheduler" && spec["schedulingGates"].items().is_empty();
+            if is_ours && !pod.is_deleting() && !self.awaiting_volumes.contains_key(uid) {
+                self.queue.add(tenant);
+            }
+            return;
+        }
+        self.queue.remove(uid);
+        let Some(node) = self.awaiting_volumes.remove(uid).or(pod.bound_to().cloned()) else { return };
+        let occupancy = self.occupancy.entry(node).or_default();
+        if is_gone {
+            occupancy.remove(uid);
+            self.queue.wake(|_| true);
+        } else {
+            occupancy.insert(tenant);
+            let placement =
+                |pod: &Object| (pod.bound_to().is_some(), pod.is_deleting(), pod.meta.labels.clone());
+            if change.old.as_ref().is_none_or(|old| placement(old) != placement(pod)) {
+                self.queue.wake(|spec| !spec.peers.is_empty() || !spec.spreads.is_empty());
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.queue.next_deadline()
+    }
+
+    pub fn run(&mut self, store: &mut Store) {
+        self.finish_volume_bindings(store);
+        // Replicas of a pod that has just failed fail for the same reasons.
+        let mut failed: Vec<(Tenant, String)> = Vec::new();
+        let mut bindings = 0;
+        while bindings < Self::BINDINGS_PER_PASS
+            && let Some(uid) = self.queue.pop(store.now())
+        {
+            let Some(pod) = store.by_uid(&uid).and_then(Tenant::of) else { continue };
+            let twin = failed.iter().find(|(other, _)| {
+                let [ours, theirs] =
+                    [&pod, other].map(|it| (&it.object.key.namespace, &it.object.meta.labels, &it.spec));
+                ours == theirs
+            });
+            let decision = match twin {
+                Some((_, message)) => Decision::Unschedulable(message.clone()),
+                None => self.decide(store, &pod),
+            };
+            match decision {
+                Decision::Bind(node) => {
+                    self.occupancy.entry(node.key.name.clone()).or_default().insert(pod.clone());
+                    self.queue.remove(&uid);
+                    volumes::provision(store, &pod, &node);
+                    self.awaiting_volumes.insert(uid, node.key.name.clone());
+                    failed.clear();
+                    bindings += 1;
+                }
+                Decision::Preempt { node, victims, message } => {
+                    victims
+                        .iter()
+                        .for_each(|victim| store.disrupt(victim, "PreemptionByScheduler", &Value::Null));
+                    mark_unschedulable(store, &pod.object, &message, Some(&node));
+                }
+                Decision::Unschedulable(message) => {
+                    mark_unschedulable(store, &pod.object, &message, None);
+                    if twin.is_none() {
+                        failed.push((pod, message));
+                    }
+                }
+            }
+        }
+        self.finish_volume_bindings(store);
+    }
+
+    /// Binds each placed pod whose volumes exist, and places again one whose node has gone.
+    fn finish_volume_bindings(&mut self, store: &mut Store) {
+        for (uid, node) in self.awaiting_volumes.clone() {
+            let Some(pod) = store.by_uid(&uid).and_then(Tenant::of) else { continue };
+            if store.get(NODES, &Key::global(&node)).is_none() {
+                self.awaiting_volumes.remove(&uid);
+                self.occupancy.entry(node).or_default().remove(&uid);
+                self.queue.add(pod);
+            } else if volumes::are_bound(store, &pod) {
+                let now = store.now();
+                store.edit(&pod.object, |json| {
+                    json["spec"]["nodeName"] = node.as_str().into();
+                    json_patch::merge(json, &json!({"status": {"nominatedNodeName": null}}));
+                    set_condition(json, json!({"type": "PodScheduled", "status": "True"}), now);
+                });
+            }
+        }
+    }
+
+    fn decide(&mut self, store: &Store, pod: &Tenant) -> Decision {
+        let nodes = store.list(NODES, "").collect_vec();
+        let hosts = nodes
+            .iter()
+            .filter_map(|node| Some(Host { node, occupancy: self.occupancy.get(&node.key.name)? }));
+        let hosts = hosts.collect_vec();
+        if hosts.is_empty() {
+            return Decision::Unschedulable("no nodes available to schedule pods".into());
+        }
+        let unschedulable = |reasons: &str| format!("0/{} nodes are available: {reasons}.", hosts.len());
+        let attempt = match Attempt::new(store, pod, &hosts) {
+            Ok(attempt) => attempt,
+            Err(reason) => return Decision::Unschedulable(unschedulable(&reason)),
+        };
+
+        // In a large cluster the search stops at a share of the nodes, and the next goes on from there.
+        let enough = (hosts.len() * 50usize.saturating_sub(hosts.len() / 125).max(5) / 100).max(100);
+        let (mut feasible, mut reasons) = (Vec::new(), BTreeMap::<_, usize>::new());
+        for &host in hosts.iter().cycle().skip(self.cursor % hosts.len()).take(hosts.len()) {
+            self.cursor += 1;
+            match attempt.filter(host) {
+                Ok(()) => feasible.push(host),
+                Err(reason) => *reasons.entry(reason).or_default() += 1,
+            }
+            if feasible.len() == enough {
+                break;
+            }
+        }
+        let scores = score::rank(&attempt, &hosts, &feasible);
+        let best = feasible.iter().zip(scores).max_set_by_key(|(_, score)| *score);
+        if let Some(node) =
+            best.choose(&mut self.ties).and_then(|(host, _)| store.by_uid(&host.node.meta.uid))
+        {
+            return Decision::Bind(node.clone());
+        }
+        let message =
+            unschedulable(&reasons.iter().map(|(reason, count)| format!("{count} {reason}")).join(", "));
+        match attempt.preemption(&hosts) {
+            Some((host, victims)) => Decision::Preempt { node: host.node.key.name.clone(), victims, message },
+            None => Decision::Unschedulable(message),
+        }
+    }
+}
+
+fn mark_unschedulable(store: &mut Store, pod: &Object, message: &str, nominated: Option<&str>) {
+    if pod.json.condition("PodScheduled")["message"] == message
+        && pod.json["status"]["nominatedNodeName"].as_str() == nominated
+    {
+        return;
+    }
+    let now = store.now();
+    store.edit(pod, |json| {
+        let condition =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
+        set_condition(json, condition, now);
+        json_patch::merge(json, &json!({"status": {"nominatedNodeName": nominated}}));
+    });
+}
