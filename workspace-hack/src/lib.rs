@@ -1,1 +1,2 @@
-//! Keeps dependency features the same in every build.
+//! Holds no code. Depending on every shared library gives each build the same features, so that
+//! the AWS SDK is compiled once.
