@@ -5,6 +5,7 @@
 //! A binary calls [`run`].
 
 pub mod api;
+pub mod doctor;
 pub mod engine;
 pub mod manifest;
 mod metrics;

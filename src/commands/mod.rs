@@ -5,8 +5,11 @@ mod cloud;
 mod controller;
 #[cfg(feature = "harness")]
 mod demo;
+mod doctor;
 #[cfg(feature = "harness")]
 mod live;
+#[cfg(feature = "harness")]
+mod relay;
 #[cfg(feature = "harness")]
 mod sim;
 #[cfg(feature = "harness")]
@@ -30,6 +33,11 @@ pub enum Command {
     /// Run experiments with faults
     #[cfg(feature = "harness")]
     Chaos(chaos::Args),
+    /// Check an installation, and say what to do about each problem
+    Doctor(Box<doctor::Args>),
+    #[cfg(feature = "harness")]
+    #[command(hide = true)]
+    Relay(relay::Args),
 }
 
 impl Command {
@@ -44,6 +52,9 @@ impl Command {
             Self::Cloud(args) => cloud::run(args).await,
             #[cfg(feature = "harness")]
             Self::Chaos(args) => chaos::run(args).await,
+            Self::Doctor(args) => doctor::run(*args).await,
+            #[cfg(feature = "harness")]
+            Self::Relay(args) => relay::run(args).await,
         }
     }
 }
