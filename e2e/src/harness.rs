@@ -102,6 +102,16 @@ pub trait Environment: Send + Sync {
         None
     }
 
+    /// Replaces the faults at the trait of a provider that has a cloud of its own.
+    fn set_provider_faults(&self, _faults: &[&Value]) -> Result<()> {
+        bail!("`providerFault` is for a provider under test; with the fake cloud, write `fault`")
+    }
+
+    /// The ids of the instances in a cloud of the provider's own.
+    async fn provider_instances(&self) -> Result<Option<Vec<String>>> {
+        Ok(None)
+    }
+
     /// Starts every replica that is not running, and does not wait for readiness.
     ///
     /// `env` is the whole of the scenario's settings, by Karpenter's variable names.

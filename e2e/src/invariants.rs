@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use rest::{last_activity, orphans, waiting_pods};
+pub(crate) use rest::{last_activity, orphans, unmatched, waiting_pods};
 
 use crate::observe::{Change, Machine};
 use crate::record::{Check, CheckKind, Verdict};

@@ -15,6 +15,7 @@ pub mod junit;
 pub mod kind;
 pub mod local;
 pub mod monkey;
+pub mod neutral;
 pub mod objects;
 pub mod observe;
 pub mod rbac;

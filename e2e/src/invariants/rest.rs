@@ -55,6 +55,17 @@ pub fn orphans(
     findings
 }
 
+/// Instances that a provider lists and no claim has, and the reverse.
+pub fn unmatched(cluster: &Cluster, listed: &[String], at: f64) -> Vec<Finding> {
+    let claimed: BTreeSet<_> =
+        cluster.all(Kind::Claim).filter_map(|claim| claim.provider_id.as_ref()).collect();
+    let finding = |id: &&String| {
+        let lacks = if claimed.contains(id) { "is claimed but not listed" } else { "has no claim" };
+        Invariant::NoOrphans.finding(at, format!("{id} {lacks}"), &[id])
+    };
+    claimed.symmetric_difference(&listed.iter().collect()).map(finding).collect()
+}
+
 /// The latest launch or eviction, as a breach of `comes-to-rest`. Both lists are in order of time.
 pub fn last_activity(machines: &[Machine], evictions: &[(f64, std::sync::Arc<Object>)]) -> Option<Finding> {
     let launch = machines.last().map(|machine| (machine.launched, &machine.id, "launched"));

@@ -16,6 +16,7 @@ pub struct ActiveFault {
 enum Handle {
     Cloud(FaultId),
     ApiServer(usize),
+    Provider(serde_json::Value),
 }
 
 impl Run<'_> {
@@ -41,6 +42,20 @@ impl Run<'_> {
         Ok(())
     }
 
+    pub(super) fn start_provider_fault(&mut self, fault: &serde_json::Value, label: String) -> Result<()> {
+        let window = FaultWindow { label, from: self.monitor.now(), to: f64::INFINITY };
+        self.faults.push(ActiveFault { handle: Handle::Provider(fault.clone()), window });
+        self.send_provider_faults()
+    }
+
+    fn send_provider_faults(&self) -> Result<()> {
+        let faults = self.faults.iter().filter_map(|fault| match &fault.handle {
+            Handle::Provider(fault) => Some(fault),
+            _ => None,
+        });
+        self.monitor.environment.set_provider_faults(&faults.collect::<Vec<_>>())
+    }
+
     pub(super) async fn stop_all_faults(&mut self) -> Result<()> {
         while !self.faults.is_empty() {
             self.stop_last_fault().await?;
@@ -55,6 +70,7 @@ impl Run<'_> {
             self.record.faults.push(window.clone());
         }
         match handle {
+            Handle::Provider(_) => self.send_provider_faults()?,
             Handle::ApiServer(number) => {
                 self.monitor.environment.api_faults().inspect(|faults| faults.remove(number));
             }

@@ -39,11 +39,14 @@ impl Run<'_> {
                 cloud.launch_templates().await?.into_iter().map(|template| (template.name, template.tags)),
             );
         }
+        let listed = self.monitor.environment.provider_instances().await?;
         let (at, observed) = (self.monitor.now(), self.monitor.observed.lock());
         let machines = cloud.map(|_| observed.machines.as_slice());
         let mut findings =
             invariants::waiting_pods(&observed.cluster, &self.scenario.settle.unschedulable, at);
         findings.extend(invariants::orphans(&observed.cluster, machines, &templates, at));
+        findings
+            .extend(listed.iter().flat_map(|listed| invariants::unmatched(&observed.cluster, listed, at)));
         findings.extend(
             invariants::last_activity(&observed.machines, &observed.evictions)
                 .filter(|last| last.at > quiet_since),

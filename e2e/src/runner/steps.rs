@@ -92,6 +92,7 @@ impl Run<'_> {
                 self.objects.delete(object).await?;
             }
             Step::Fault(fault) => self.start_fault(fault).await?,
+            Step::ProviderFault(fault) => self.start_provider_fault(fault, step.to_string())?,
             Step::ApiFault(fault) => self.start_api_fault(fault, step.to_string())?,
             Step::StopFaults(Faults::All) => self.stop_all_faults().await?,
             Step::StopFaults(Faults::Last) => self.stop_last_fault().await?,

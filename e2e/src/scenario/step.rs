@@ -30,6 +30,8 @@ pub enum Step {
     Fault(Box<Fault>),
     /// Starts a fault between the controller and the API server.
     ApiFault(ApiFault),
+    /// Starts a fault at the trait of a provider that has a cloud of its own.
+    ProviderFault(#[schemars(with = "serde_json::Map<String, Value>")] Value),
     StopFaults(Faults),
     /// Changes what exists in the cloud: a JSON merge patch on the world, so lists are replaced whole.
     World(serde_json::Map<String, Value>),
@@ -164,6 +166,7 @@ impl fmt::Display for Step {
             Self::Patch(patch) => write!(f, "patch {}", patch.object),
             Self::Delete(object) => write!(f, "delete {object}"),
             Self::Fault(fault) => write!(f, "fault: {}", fault.name.clone().unwrap_or_else(|| words(fault))),
+            Self::ProviderFault(fault) => write!(f, "provider fault: {}", words(fault)),
             Self::ApiFault(fault) => write!(f, "API server fault: {}", words(fault)),
             Self::StopFaults(Faults::All) => f.write_str("stop all faults"),
             Self::StopFaults(Faults::Last) => f.write_str("stop the last fault"),
