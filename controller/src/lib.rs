@@ -9,6 +9,7 @@ pub mod doctor;
 pub mod engine;
 pub mod manifest;
 mod metrics;
+pub mod offline;
 mod options;
 mod shell;
 pub mod state;

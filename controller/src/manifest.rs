@@ -101,6 +101,15 @@ pub fn parse_typed<T: DeserializeOwned>(name: &str, text: &str) -> Result<T, Err
 }
 
 impl Manifest {
+    /// An object that an API server returned, and that has no lines to point at.
+    pub(crate) fn from_cluster(mut value: Value) -> Self {
+        drop_nulls(&mut value, false);
+        Self {
+            value,
+            origin: Origin { source: Arc::new(Source::new("cluster", String::new())), bytes: 0..0 },
+        }
+    }
+
     pub fn api_version(&self) -> &str {
         self.value["apiVersion"].as_str().unwrap_or_default()
     }
@@ -137,6 +146,19 @@ impl Manifest {
     /// The object as a `T`, or an error at the first field that does not fit.
     pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Error> {
         self.origin.deserialize(&self.value, &self.subject())
+    }
+
+    /// A light copy, which can still name the object and point at its fields.
+    pub(crate) fn without_spec(&self) -> Self {
+        let metadata = &self.value["metadata"];
+        let mut value = serde_json::json!({"apiVersion": self.api_version(), "kind": self.kind()});
+        for field in ["name", "namespace", "uid", "resourceVersion"]
+            .into_iter()
+            .filter(|field| !metadata[field].is_null())
+        {
+            value["metadata"][field] = metadata[field].clone();
+        }
+        Self { value, origin: self.origin.clone() }
     }
 
     fn subject(&self) -> String {

@@ -1,4 +1,6 @@
 #[cfg(feature = "harness")]
+mod catalog;
+#[cfg(feature = "harness")]
 mod chaos;
 #[cfg(feature = "harness")]
 mod cloud;
@@ -7,7 +9,13 @@ mod controller;
 mod demo;
 mod doctor;
 #[cfg(feature = "harness")]
+mod explain;
+#[cfg(feature = "harness")]
 mod live;
+#[cfg(feature = "harness")]
+mod offline;
+#[cfg(feature = "harness")]
+mod plan;
 #[cfg(feature = "harness")]
 mod relay;
 #[cfg(feature = "harness")]
@@ -27,6 +35,15 @@ pub enum Command {
     Up(up::Args),
     /// Run the autoscaler
     Controller(Box<controller::Args>),
+    /// Show the nodes that manifests need and their cost, with no cluster
+    #[cfg(feature = "harness")]
+    Plan(plan::Args),
+    /// List what each pool in some manifests can launch
+    #[cfg(feature = "harness")]
+    Catalog(catalog::Args),
+    /// Say why a pod of a live cluster waits, or why a node stays
+    #[cfg(feature = "harness")]
+    Explain(explain::Args),
     /// Run the fake cloud alone
     #[cfg(feature = "harness")]
     Cloud(cloud::Args),
@@ -48,6 +65,12 @@ impl Command {
             #[cfg(feature = "harness")]
             Self::Up(args) => up::run(args).await,
             Self::Controller(args) => controller::run(*args).await,
+            #[cfg(feature = "harness")]
+            Self::Plan(args) => plan::run(args).await,
+            #[cfg(feature = "harness")]
+            Self::Catalog(args) => catalog::run(args).await,
+            #[cfg(feature = "harness")]
+            Self::Explain(args) => explain::run(args).await,
             #[cfg(feature = "harness")]
             Self::Cloud(args) => cloud::run(args).await,
             #[cfg(feature = "harness")]
