@@ -13,7 +13,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tenon_provider_api::{ProviderError, SmolStr, labels};
 
-use crate::api::{DisruptionReason, keys};
+use crate::api::{Condition, DisruptionReason, keys};
 use crate::state::{Claim, Node, Pod};
 use crate::time::between;
 
@@ -26,7 +26,7 @@ fn label_set(labels: &[(&'static str, &str)]) -> LabelSet {
 
 /// A metric's name and help text. A family appears once it has a sample.
 #[derive(Clone, Copy)]
-struct Metric(&'static str, &'static str);
+struct Metric<'a>(&'a str, &'static str);
 
 #[derive(Default)]
 pub struct Metrics(Mutex<Families>);
@@ -34,10 +34,10 @@ pub struct Metrics(Mutex<Families>);
 #[derive(Default)]
 struct Families {
     registry: Registry,
-    counters: BTreeMap<&'static str, Family<LabelSet, Counter>>,
-    histograms: BTreeMap<&'static str, Histograms>,
+    counters: BTreeMap<SmolStr, Family<LabelSet, Counter>>,
+    histograms: BTreeMap<SmolStr, Histograms>,
     /// By pool, or by the empty name for a summary with no labels.
-    summaries: BTreeMap<&'static str, (&'static str, BTreeMap<SmolStr, Summary>)>,
+    summaries: BTreeMap<SmolStr, (&'static str, BTreeMap<SmolStr, Summary>)>,
 }
 
 /// The library has no summaries. Quantiles are over the latest observations.
@@ -53,7 +53,7 @@ const SUMMARY_WINDOW: usize = 1000;
 impl Metrics {
     fn count(&self, Metric(name, help): Metric, labels: &[(&'static str, &str)]) {
         let Families { registry, counters, .. } = &mut *self.0.lock();
-        let family = counters.entry(name).or_insert_with(|| {
+        let family = counters.entry(name.into()).or_insert_with(|| {
             let family = Family::default();
             registry.register(name, help, family.clone());
             family
@@ -63,7 +63,7 @@ impl Metrics {
 
     fn time(&self, Metric(name, help): Metric, labels: &[(&'static str, &str)], took: Duration) {
         let Families { registry, histograms, .. } = &mut *self.0.lock();
-        let family = histograms.entry(name).or_insert_with(|| {
+        let family = histograms.entry(name.into()).or_insert_with(|| {
             let family =
                 Histograms::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 22)));
             registry.register(name, help, family.clone());
@@ -76,7 +76,7 @@ impl Metrics {
         let mut families = self.0.lock();
         let summary = families
             .summaries
-            .entry(name)
+            .entry(name.into())
             .or_insert((help, BTreeMap::new()))
             .1
             .entry(pool.into())
@@ -251,7 +251,37 @@ impl Metrics {
         }
     }
 
-    pub fn api_called(&self, method: &str, status: Option<u16>) {
+    /// `kind` is in lower case.
+    pub fn condition_changed(&self, kind: &str, before: Option<&Condition>, after: &Condition) {
+        let status = |condition: &Condition| format!("{:?}", condition.status);
+        let name = format!("operator_{kind}_status_condition_transitions");
+        let labels = [("type", &*after.name), ("status", &status(after)), ("reason", &after.reason)];
+        self.count(Metric(&name, "Changes of a condition's status"), &labels);
+        if let Some(before) = before {
+            let name = format!("operator_{kind}_status_condition_transition_seconds");
+            let lasted = between(before.last_transition_time, after.last_transition_time);
+            self.time(
+                Metric(&name, "How long a status lasted"),
+                &[labels[0], ("status", &status(before))],
+                lasted,
+            );
+        }
+    }
+
+    pub fn object_gone(&self, kind: &str, took: Duration) {
+        self.time(
+            Metric(&format!("operator_{kind}_termination_duration_seconds"), "From deletion to the end"),
+            &[],
+            took,
+        );
+    }
+
+    pub fn api_called(&self, method: &str, status: Option<u16>, took: Duration) {
+        self.time(
+            Metric("client_go_request_duration_seconds", "Requests to the API server"),
+            &[("verb", method)],
+            took,
+        );
         let code = status.map_or("<error>".to_owned(), |status| status.to_string());
         let metric = Metric("client_go_request", "Requests to the API server, but for watches");
         self.count(metric, &[("code", &code), ("method", method)]);

@@ -17,6 +17,10 @@ type Types = Arc<[Arc<InstanceType>]>;
 #[derive(Default)]
 pub struct Catalogs(RefCell<BTreeMap<(SmolStr, Option<SmolStr>), Types>>);
 
+fn position(types: &[Arc<InstanceType>], name: &str) -> Option<usize> {
+    types.binary_search_by(|held| held.name.as_str().cmp(name)).ok()
+}
+
 impl Engine {
     pub(super) fn catalogs_changed(&mut self) {
         self.catalogs.0.get_mut().clear();
@@ -30,12 +34,13 @@ impl Engine {
         }
     }
 
-    /// Types that need no correction are shared with the provider's catalogue.
+    /// In order of name. Types that need no correction are shared with the provider's catalogue.
     pub(super) fn corrected_types(&self, class: &ResolvedClass, pool: Option<&Arc<Pool>>) -> Types {
         let pool = pool.filter(|_| !self.cluster.overlays.is_empty());
         let key = (class.name.clone(), pool.map(|pool| pool.meta.name.clone()));
         let correct = || {
             let mut types = class.instance_types.clone();
+            types.sort_by(|one, other| one.name.cmp(&other.name));
             if let Some(pool) = pool {
                 self.apply_overlays(pool, &mut types);
             }
@@ -47,11 +52,11 @@ impl Engine {
     }
 
     fn apply_sold_out(&self, class: &str, types: &mut [Arc<InstanceType>]) {
-        let by_name: BTreeMap<SmolStr, usize> = types.iter().map(|held| held.name.clone()).zip(0..).collect();
         for (scope, cause) in self.sold_out.active() {
-            let named = scope.instance_types.iter().filter_map(|name| by_name.get(name).copied());
+            let named: Vec<_> =
+                scope.instance_types.iter().filter_map(|name| position(types, name)).collect();
             let all = 0..if scope.instance_types.is_empty() { types.len() } else { 0 };
-            for index in named.chain(all) {
+            for index in named.into_iter().chain(all) {
                 let instance_type = Arc::make_mut(&mut types[index]);
                 for offering in &mut instance_type.offerings {
                     if scope.covers(class, &instance_type.name, &offering.labels) {
@@ -116,7 +121,7 @@ impl Engine {
         let launched = self.instance_of(claim).map(|instance| instance.instance_type.as_str());
         let name = launched.or_else(|| claim.meta.label(labels::INSTANCE_TYPE))?;
         let types = self.corrected_types(self.last_good_class(claim.class())?, self.cluster.pool_of(claim));
-        types.iter().find(|instance_type| instance_type.name == name).cloned()
+        position(&types, name).map(|index| Arc::clone(&types[index]))
     }
 
     pub(super) fn offering_of(&self, claim: &Claim) -> Option<Offering> {

@@ -45,6 +45,7 @@ pub struct ClaimMemory {
     pub leaves_in: Option<(u64, DisruptionReason)>,
     pub arrives_in: Option<u64>,
     pub cooling_until: Timestamp,
+    pub settled_until: Timestamp,
     pub unmovable_until: Timestamp,
     pub failed_moves: u32,
 
@@ -238,6 +239,7 @@ impl Engine {
         let name = &claim.meta.name;
         let memory = self.claims.remove(name).unwrap_or_default();
         self.provisioning.drafts.remove(name);
+        memory.instance.as_ref().inspect(|id| _ = self.inventory.promised.remove(*id));
         if let Some(id) = claim.provider_id() {
             self.metrics.claim_terminated(claim, memory.terminate_asked.map(|asked| asked.first), self.now);
             if let Some(node) = self.cluster.node_of_instance(id) {

@@ -35,6 +35,8 @@ pub enum Fate {
 pub struct Inventory {
     instances: BTreeMap<ProviderId, Instance>,
     ever_listed: BTreeSet<ProviderId>,
+    /// Instances that verdicts gave to claims which still exist.
+    pub promised: BTreeSet<ProviderId>,
     /// When the latest listing was asked for, and when the latest one that came back was.
     asked: Timestamp,
     listed: Option<Timestamp>,
@@ -163,7 +165,7 @@ impl Engine {
 
     /// Whether an instance has an owner that the cluster's index does not show.
     pub(super) fn is_promised(&self, id: &ProviderId) -> bool {
-        self.claims.values().any(|memory| memory.instance.as_ref() == Some(id))
+        self.inventory.promised.contains(id)
             || self.cluster.malformed.values().any(|object| object.provider_id.as_ref() == Some(id))
     }
 

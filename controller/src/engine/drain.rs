@@ -1,27 +1,62 @@
 //! Getting pods off a node: by eviction, wave after wave, and outright as its deadline nears.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tenon_provider_api::resources::{CPU, GIB, MEMORY};
 use tenon_provider_api::{Notice, SmolStr};
 
 use super::{ApiError, Engine, Step, Task, Verb, WAIT};
-use crate::state::{Kind, Node, Pod};
+use crate::state::{Claim, Kind, Node, Pod};
 use crate::time::{after, between};
 
 /// A pod this far past its grace period has no kubelet to end it.
 const STUCK: Duration = Duration::from_mins(1);
 
+/// The gap between the evictions of one size of pod and the next, and how many gaps there may be.
+const STAGGER: Duration = Duration::from_millis(500);
+const MOST_STAGES: usize = 8;
+
 pub struct Eviction {
     pub uid: SmolStr,
+    not_before: Timestamp,
     accepted: bool,
     /// The deadline by which the pod is deleted outright, once it is time to.
     force_by: Option<Timestamp>,
     forced: bool,
 }
 
+impl Eviction {
+    fn of(pod: &Pod, not_before: Timestamp) -> Self {
+        Self { uid: pod.uid.clone(), not_before, accepted: false, force_by: None, forced: false }
+    }
+}
+
 impl Engine {
+    /// Has the pods of a move evicted largest first. kube-scheduler spreads pods as they come, so
+    /// small ones that came first would leave no gap wide enough for the large.
+    pub(super) fn stagger_evictions(&mut self, claims: &[Arc<Claim>]) {
+        let nodes = claims.iter().filter_map(|claim| self.cluster.node_of(claim));
+        let pods: Vec<_> = nodes
+            .flat_map(|node| self.cluster.pods_on(&node.meta.name))
+            .filter(|pod| pod.is_movable())
+            .collect();
+        // In millicores, with a core for each 4 GiB as on a general-purpose machine.
+        let size = |pod: &Pod| {
+            Reverse(pod.shape().requests.get(CPU).max(pod.shape().requests.get(MEMORY) / (4 * GIB / 1000)))
+        };
+        let sizes: Vec<_> = pods.iter().map(|pod| size(pod)).collect::<BTreeSet<_>>().into_iter().collect();
+        for pod in pods {
+            let stage = sizes.partition_point(|larger| *larger < size(pod)) * MOST_STAGES
+                / sizes.len().max(MOST_STAGES);
+            self.evictions
+                .insert(pod.key().clone(), Eviction::of(pod, after(self.now, STAGGER * stage as u32)));
+        }
+    }
+
     /// Starts the evictions that are due. Returns what the drain waits for, unless it is over.
     pub(super) fn drain(&mut self, node: &Node, deadline: Option<Timestamp>) -> Option<Notice> {
         let mut pods: Vec<Arc<Pod>> =
@@ -35,7 +70,7 @@ impl Engine {
         let wave = |pod: &Pod| (pod.critical, pod.belongs_to_node());
         let current = pods.iter().map(|pod| wave(pod)).min()?;
         for pod in &pods {
-            let fresh = || Eviction { uid: pod.uid.clone(), accepted: false, force_by: None, forced: false };
+            let fresh = || Eviction::of(pod, Timestamp::UNIX_EPOCH);
             let ends_too_late = |deadline: &Timestamp| pod.deleted.is_none_or(|end| end > *deadline);
             let last_moment =
                 |deadline: Timestamp| deadline.checked_sub(pod.grace_period).unwrap_or(Timestamp::MIN);
@@ -65,7 +100,9 @@ impl Engine {
         if eviction.accepted || pod.deleted.is_some() || pod.protected_until(self.now).is_some() {
             return WAIT;
         }
-        Self::request(Kind::Pod, key, Verb::Evict { uid: eviction.uid.clone() })
+        let uid = eviction.uid.clone();
+        self.wait_after(eviction.not_before, Duration::ZERO)?;
+        Self::request(Kind::Pod, key, Verb::Evict { uid })
     }
 
     pub(super) fn evicted(&mut self, key: &SmolStr) {

@@ -170,7 +170,7 @@ mod tests {
     /// A change to this value would replace every node of every cluster. Change the version with it.
     #[test]
     fn the_recipe_is_fixed() {
-        assert_eq!(hash(|_| {}), "PINNED");
+        assert_eq!(hash(|_| {}), "2b95a657b3a61131");
     }
 
     #[test]

@@ -271,15 +271,8 @@ impl Engine {
         let mut labels = vec![("node_name", name), ("phase", ""), ("managed", &managed)];
         labels.extend(well_known.iter().map(|(key, value)| (key.as_str(), *value)));
 
-        let (mut pods, mut daemons, mut overhead) =
-            (Resources::new(), Resources::new(), node.capacity.clone());
+        let mut overhead = node.capacity.clone();
         overhead -= &node.allocatable;
-        for pod in self.cluster.pods_on(name) {
-            pods += &pod.shape().requests;
-            if pod.belongs_to_node() {
-                daemons += &pod.shape().requests;
-            }
-        }
         gauges.set_resources(
             "karpenter_nodes_allocatable",
             "What a node offers to pods",
@@ -292,18 +285,25 @@ impl Engine {
             &labels,
             &overhead,
         );
-        gauges.set_resources(
-            "karpenter_nodes_total_pod_requests",
-            "What all its pods ask for",
-            &labels,
-            &pods,
-        );
-        gauges.set_resources(
-            "karpenter_nodes_total_daemon_requests",
-            "What its daemon pods ask for",
-            &labels,
-            &daemons,
-        );
+        for (whose, only_daemons) in [("pod", false), ("daemon", true)] {
+            let (mut requests, mut limits) = (Resources::new(), Resources::new());
+            for pod in self.cluster.pods_on(name).filter(|pod| !only_daemons || pod.belongs_to_node()) {
+                requests += &pod.shape().requests;
+                limits += &pod.limits;
+            }
+            gauges.set_resources(
+                &format!("karpenter_nodes_total_{whose}_requests"),
+                "Their requests",
+                &labels,
+                &requests,
+            );
+            gauges.set_resources(
+                &format!("karpenter_nodes_total_{whose}_limits"),
+                "Their limits",
+                &labels,
+                &limits,
+            );
+        }
     }
 
     fn pod_gauge(&self, gauges: &mut Gauges, pod: &Pod) {

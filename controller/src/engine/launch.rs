@@ -320,6 +320,7 @@ impl Engine {
             };
             tracing::info!(claim = %name, instance = %id, instance_type = %instance.instance_type, "launched an instance");
             self.inventory.add(instance);
+            self.inventory.promised.insert(id.clone());
             let memory = self.memory(&name);
             (memory.instance, memory.launched_at, memory.launch_problem) = (Some(id), Some(now), None);
         }

@@ -301,9 +301,12 @@ impl Engine {
         }
     }
 
-    pub(super) fn pod_came_or_left(&mut self, node: &str) {
+    pub(super) fn pod_came_or_left(&mut self, node: &str, left: bool) {
         if let Some(name) = self.cluster.claim_of(node).map(|claim| claim.meta.name.clone()) {
             self.memory(&name).last_pod_event = Some(self.now);
+            if left {
+                self.memory(&name).settled_until = Timestamp::UNIX_EPOCH;
+            }
             self.agenda.wake(Task::Claim(name));
         }
         self.pods_stirred();

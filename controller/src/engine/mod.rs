@@ -30,6 +30,7 @@ mod react;
 mod snapshot;
 mod sold_out;
 mod termination;
+mod transitions;
 mod writes;
 
 use std::mem;

@@ -1,7 +1,6 @@
 //! NodePools: validation, status, limits, back-off after failed nodes, and static replica counts.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +17,7 @@ use crate::api::keys::condition::{NODE_CLASS_READY, REGISTRATION_HEALTHY, VALIDA
 use crate::state::{Claim, Kind, Pool};
 use crate::time::{after, backoff, spoken};
 
-/// How often a busy pool's counts are written.
+/// How often a busy pool's capacity is added up.
 const STATUS_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_mins(10);
@@ -33,7 +32,7 @@ pub struct PoolMemory {
     paused_until: Timestamp,
     /// Whether each recent launch registered.
     recent: VecDeque<bool>,
-    status_written: Timestamp,
+    counted: Timestamp,
 }
 
 impl PoolMemory {
@@ -202,19 +201,16 @@ impl Engine {
         } else if memory.recent.contains(&true) {
             conditions.set_true(REGISTRATION_HEALTHY, now);
         }
-        let written = memory.status_written;
+        let counted = memory.counted;
         conditions.conclude(&[VALIDATION_SUCCEEDED, NODE_CLASS_READY], pool.meta.generation, now);
         if status.conditions == pool.status.conditions {
-            self.wait_after(written, STATUS_INTERVAL)?;
+            self.wait_after(counted, STATUS_INTERVAL)?;
         }
         status.resources = self.usage(name);
         status.nodes = status.resources.get(NODES);
         status.node_class_observed_generation =
             self.cluster.classes.get(pool.class()).and_then(|class| class.meta.generation);
-        if status == pool.status {
-            return Continue(());
-        }
-        self.pools.entry(name.clone()).or_default().status_written = now;
+        self.pools.entry(name.clone()).or_default().counted = now;
         self.write_status(Kind::NodePool, name, &pool.status, &status)
     }
 

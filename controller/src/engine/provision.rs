@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::json;
-use tenon_planner::{self as planner, NewNode, Plan, Unplaced, Why};
+use tenon_planner::{self as planner, Cause, NewNode, Plan, Unplaced, Why};
 use tenon_provider_api::{Labels, Notice, Operator, Requirement, SmolStr, labels};
 
 use super::buffer::buffer_of;
@@ -130,7 +130,10 @@ impl Engine {
             hosts.push((self.host_named(&placement.node), &placement.pods));
         }
         for node in &plan.new_nodes {
-            hosts.extend(self.draft_claim(node, "provisioned").map(|claim| (claim, node.pods.as_slice())));
+            if let Some(claim) = self.draft_claim(node, "provisioned") {
+                self.charge_to_moves(&claim, node);
+                hosts.push((claim, &node.pods));
+            }
         }
         if !plan.new_nodes.is_empty() {
             let pods: usize = plan.new_nodes.iter().map(|node| node.pods.len()).sum();
@@ -188,12 +191,23 @@ impl Engine {
             .filter(|alike| *alike[0].why != Why::OptedOut)
         {
             let message = format!("No node can be launched ({}): {}", alike[0].why.reason(), alike[0].why);
+            self.report_empty_pools(&alike[0].why);
             for Unplaced { pod, .. } in alike {
                 buffer_shortfalls.extend(buffer_of(pod).map(|buffer| (buffer.into(), message.clone())));
                 if let Some(pod) = self.cluster.pods.get(&pod.name).cloned() {
                     self.provisioning.unplaced += 1;
                     self.warn_pod(&pod, "FailedScheduling", &message);
                 }
+            }
+        }
+    }
+
+    fn report_empty_pools(&mut self, why: &Why) {
+        let Why::Pools(causes) = why else { return };
+        for (pool, cause) in causes.iter().filter(|(_, cause)| matches!(cause, Cause::NoInstanceTypes { .. }))
+        {
+            if let Some(pool) = self.cluster.pools.get(pool).cloned() {
+                self.warn(Kind::NodePool, &pool.meta, "NoCompatibleInstanceTypes", &cause.to_string());
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tenon_provider_api::SmolStr;
 
 use super::{Engine, Task};
@@ -40,10 +41,18 @@ impl Engine {
                 if was != is {
                     self.pool_edited(key);
                 }
+                if let Some(before) = before {
+                    let after = self.cluster.pools.get(key).map(|pool| pool.status.conditions.clone());
+                    self.note_transitions(kind, &before.meta, &before.status.conditions, after.as_ref());
+                }
             }
             (_, Change::Attachment(Some(before))) => self.wake_claim_of(&before.node_name),
             (_, Change::Malformed) => self.report_malformed(kind, key),
-            (Kind::NodeClass, _) => {
+            (_, Change::Class(before)) => {
+                if let Some(before) = before {
+                    let after = self.cluster.classes.get(key).map(|class| class.conditions());
+                    self.note_transitions(kind, &before.meta, &before.conditions(), after.as_ref());
+                }
                 self.agenda.wake(Task::Class(key.clone()));
                 self.agenda.wake(Task::Resolve(key.clone()));
                 self.wake_pools();
@@ -91,7 +100,7 @@ impl Engine {
             }
             for pod in both.into_iter().flatten().filter(|pod| !pod.belongs_to_node()) {
                 if let Place::On(node) = &pod.place {
-                    self.pod_came_or_left(node);
+                    self.pod_came_or_left(node, !bound);
                 }
             }
         }
@@ -104,6 +113,11 @@ impl Engine {
                 let message =
                     "karpenter.sh/do-not-disrupt must be \"true\" or a duration, so the pod is not protected";
                 self.warn_pod(pod, "InvalidDoNotDisruptAnnotation", message);
+            }
+            if let Some(until) =
+                pod.protected_until(self.now).filter(|until| was != is && *until < Timestamp::MAX)
+            {
+                self.tell_pod(pod, "DoNotDisruptUntil", &format!("Protected from disruption until {until}"));
             }
             if pod.running && before.as_ref().is_some_and(|before| !before.running) {
                 self.metrics.pod_started(pod, self.now);
@@ -146,6 +160,10 @@ impl Engine {
         let Some(either) = claim.as_ref().or(before.as_ref()) else { return };
         if let Some(pool) = either.pool() {
             self.agenda.wake(Task::Pool(pool.clone()));
+        }
+        if let Some(before) = &before {
+            let after = claim.as_ref().map(|claim| &claim.status.conditions);
+            self.note_transitions(Kind::NodeClaim, &before.meta, &before.status.conditions, after);
         }
         self.wake_launch_and_move_of(name);
         let [was, is] =

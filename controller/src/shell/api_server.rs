@@ -8,6 +8,7 @@ use kube::Resource;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 use tenon_provider_api::{ProviderInfo, SmolStr};
+use tokio::time::{Instant, timeout};
 
 use crate::engine::{ApiError, Request, Verb};
 use crate::metrics::Metrics;
@@ -110,14 +111,18 @@ impl ApiServer {
         let request =
             http::Request::builder().method(&method).uri(path).header(http::header::CONTENT_TYPE, media_type);
         let request = request.body(bytes).map_err(|error| failed(None, &error.to_string()))?;
-        let result = match tokio::time::timeout(DEADLINE, self.client.request::<Value>(request)).await {
+        let started = Instant::now();
+        let result = match timeout(DEADLINE, self.client.request::<Value>(request)).await {
             Ok(Ok(object)) => Ok(object),
             Ok(Err(kube::Error::Api(status))) => Err(failed(Some(status.code), &status.message)),
             Ok(Err(error)) => Err(failed(None, &format!("{:#}", anyhow::Error::from(error)))),
             Err(_) => Err(failed(None, &format!("no reply in {DEADLINE:?}"))),
         };
-        self.metrics
-            .api_called(method.as_str(), result.as_ref().map_or_else(|error| error.status, |_| Some(200)));
+        self.metrics.api_called(
+            method.as_str(),
+            result.as_ref().map_or_else(|error| error.status, |_| Some(200)),
+            started.elapsed(),
+        );
         result
     }
 }

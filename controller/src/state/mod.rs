@@ -11,10 +11,11 @@ mod pod;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use tenon_planner::{PodShape, Spread, k8s};
-use tenon_provider_api::{Labels, Operator, ProviderId, Requirement, SmolStr};
+use tenon_provider_api::{Labels, Operator, ProviderId, Requirement, Resources, SmolStr};
 
 pub use custom::{Buffer, Claim, Class, Overlay, Pool};
 pub(crate) use index::Index;
@@ -52,6 +53,7 @@ pub struct Cluster {
 
     ledgers: BTreeMap<Kind, Ledger>,
     shapes: HashSet<Arc<PodShape>>,
+    limits: HashSet<Arc<Resources>>,
     unbound_pods: BTreeSet<SmolStr>,
     pods_by_node: Index<SmolStr>,
     pods_by_workload: Index<SmolStr>,
@@ -69,6 +71,7 @@ pub enum Change {
     Node(Option<Arc<Node>>),
     Claim(Option<Arc<Claim>>),
     Pool(Option<Arc<Pool>>),
+    Class(Option<Arc<Class>>),
     Attachment(Option<VolumeAttachment>),
     Malformed,
     Other,
@@ -128,7 +131,7 @@ impl Cluster {
                 return Some(Change::Attachment(before));
             }
             Kind::NodePool => return Some(Change::Pool(put!(self.pools, key, Pool))),
-            Kind::NodeClass => _ = put!(self.classes, key, Class),
+            Kind::NodeClass => return Some(Change::Class(put!(self.classes, key, Class))),
             Kind::NodeOverlay => _ = put!(self.overlays, key, Overlay),
             Kind::CapacityBuffer => _ = put!(self.buffers, key, Buffer),
             Kind::DaemonSet => _ = put!(self.daemons, key, Daemon),
@@ -152,10 +155,9 @@ impl Cluster {
         let mut pod = if let Some(Object::Pod(pod)) = object { Some(pod) } else { None };
         if let Some(pod) = &mut pod {
             self.add_default_spreads(pod);
-            match self.shapes.get(pod.shape()) {
-                Some(shared) => Arc::make_mut(pod).planned.shape = Arc::clone(shared),
-                None => _ = self.shapes.insert(Arc::clone(pod.shape())),
-            }
+            let pod = Arc::make_mut(pod);
+            share(&mut self.shapes, &mut pod.planned.shape);
+            share(&mut self.limits, &mut pod.limits);
         }
         let before = swap(&mut self.pods, key, pod.clone())?;
         let both = [before.as_deref(), pod.as_deref()];
@@ -213,6 +215,7 @@ impl Cluster {
     pub fn tidy(&mut self) {
         self.ledgers.values_mut().for_each(Ledger::tidy);
         self.shapes.retain(|shape| Arc::strong_count(shape) > 1);
+        self.limits.retain(|limits| Arc::strong_count(limits) > 1);
     }
 
     fn pods_named<'a>(
@@ -283,6 +286,14 @@ impl Cluster {
 /// The key of the DaemonSet that makes pods of this shape.
 pub fn daemon_key(shape: &PodShape) -> Option<SmolStr> {
     Some(SmolStr::from_iter([shape.namespace.as_str(), "/", shape.daemon_set.as_ref()?]))
+}
+
+/// Makes `value` the one copy of itself.
+fn share<T: Eq + Hash>(copies: &mut HashSet<Arc<T>>, value: &mut Arc<T>) {
+    match copies.get(value) {
+        Some(shared) => *value = Arc::clone(shared),
+        None => _ = copies.insert(Arc::clone(value)),
+    }
 }
 
 /// Sets or removes an entry. Returns the one before, or `None` if nothing changed.

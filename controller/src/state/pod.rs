@@ -4,7 +4,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use tenon_planner::{PodShape, k8s};
-use tenon_provider_api::{SmolStr, Taint};
+use tenon_provider_api::{Resources, SmolStr, Taint};
 
 use crate::api::{keys, parse_go_duration};
 use crate::time::after;
@@ -27,6 +27,8 @@ pub struct Pod {
     pub protection: Protection,
     /// What evicting it costs: 1 for an ordinary pod, and from -10 to 10.
     pub eviction_cost: f64,
+    /// The sum of its containers' limits, for metrics alone.
+    pub limits: Arc<Resources>,
     pub volume_claims: Vec<SmolStr>,
 }
 
@@ -99,11 +101,16 @@ impl Pod {
         let cost = 1.0
             + f64::from(stated_cost.unwrap_or(0)) / f64::from(1 << 27)
             + f64::from(spec.priority.unwrap_or(0)) / f64::from(1 << 25);
+        let mut limits = Resources::new();
+        for stated in spec.containers.iter().filter_map(|container| container.resources.as_ref()) {
+            limits += &k8s::resources(stated.limits.as_ref()).unwrap_or_default();
+        }
         let planned = k8s::pod(pod, Arc::new);
         let name = meta.name.as_deref().unwrap_or_default();
         Some(Self {
             volume_claims: k8s::claim_names(&planned.shape.namespace, name, spec),
             planned,
+            limits: Arc::new(limits),
             uid: meta.uid.as_deref().unwrap_or_default().into(),
             place,
             owner: owner.unwrap_or(Owner::Other),

@@ -41,6 +41,10 @@ pub enum Blocker {
     NotQuiet { wait: GoDuration, until: Timestamp },
     #[error("it has just taken in pods that were moved")]
     CoolingDown { until: Timestamp },
+    #[error(
+        "kube-scheduler packed its pods worse than planned when they were last moved, and none has left since"
+    )]
+    Settled { until: Timestamp },
     #[error("its node class has no price for it")]
     NoPrice,
 }
@@ -53,6 +57,7 @@ impl Blocker {
             | Self::Awaited { until }
             | Self::Backoff { until }
             | Self::NotQuiet { until, .. }
+            | Self::Settled { until }
             | Self::CoolingDown { until } => Some(*until).filter(|until| *until < Timestamp::MAX),
             _ => None,
         }
@@ -161,9 +166,11 @@ impl Engine {
         }
         let candidate = self.candidate(claim, node);
         let is_empty = candidate.eviction_cost == 0.0;
-        match self.claims.get(&claim.meta.name).map(|memory| memory.cooling_until) {
-            Some(until) if until > self.now && !is_empty => Err(Blocker::CoolingDown { until }),
-            _ if !is_empty && self.price_of(claim).is_none() => Err(Blocker::NoPrice),
+        match self.claims.get(&claim.meta.name).map(|memory| (memory.settled_until, memory.cooling_until)) {
+            _ if is_empty => Ok(candidate),
+            Some((until, _)) if until > self.now => Err(Blocker::Settled { until }),
+            Some((_, until)) if until > self.now => Err(Blocker::CoolingDown { until }),
+            _ if self.price_of(claim).is_none() => Err(Blocker::NoPrice),
             _ => Ok(candidate),
         }
     }

@@ -3,6 +3,7 @@
 //! A pass surveys the nodes and puts a [`Question`] to the planner, off the main loop. The moves in
 //! its [`Answer`] are checked against the state as it then is, and each runs as a task of its own.
 
+mod aftermath;
 mod budget;
 mod candidate;
 mod moves;
@@ -40,6 +41,7 @@ pub struct Disruption {
     /// When a pass is due even if nothing changes.
     next_pass: Timestamp,
     moves: BTreeMap<u64, moves::Move>,
+    aftermaths: Vec<aftermath::Aftermath>,
     pub eligible: BTreeMap<DisruptionReason, usize>,
 }
 

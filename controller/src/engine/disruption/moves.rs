@@ -16,7 +16,7 @@ use tenon_provider_api::{Notice, Price, Resources, SmolStr};
 use crate::api::DisruptionReason;
 use crate::api::keys::condition;
 use crate::engine::{Effect, Engine, Severity, Step, Task, WAIT};
-use crate::state::Claim;
+use crate::state::{Claim, Kind};
 use crate::time::{after, backoff};
 
 /// Time for the scheduler to see the taint before the node's pods are read again.
@@ -43,7 +43,7 @@ pub struct Move {
 }
 
 impl Engine {
-    /// Starts a move unless the cluster has changed under it, in which case the next pass decides.
+    /// Starts a move unless the cluster has changed under it, in which case a later pass decides.
     pub(super) fn start_move(&mut self, reason: DisruptionReason, found: &planner::Move) {
         let old: Option<Vec<Arc<Claim>>> =
             found.remove.iter().map(|node| self.cluster.claim_of(node).cloned()).collect();
@@ -51,7 +51,7 @@ impl Engine {
             found.placements.iter().map(|placement| self.host_named(&placement.node)).collect();
         let Some(old) = old.filter(|old| self.may_start(reason, old, found) && self.are_open(&receivers))
         else {
-            return;
+            return found.remove.iter().for_each(|node| self.back_off_moving(&self.host_named(node)));
         };
 
         let number = self.nominations.begin_round(true);
@@ -166,6 +166,20 @@ impl Engine {
         let tainted: Option<Vec<_>> =
             old.iter().map(|claim| self.claims.get(&claim.meta.name)?.tainted_at).collect();
         let Some(tainted) = tainted.filter(|_| state.new.iter().chain(&state.receivers).all(is_ready)) else {
+            for claim in
+                state.new.iter().filter_map(|name| self.cluster.claims.get(name).cloned()).collect::<Vec<_>>()
+            {
+                if self.events.is_news((&claim.meta.uid, "launching"), self.now, LONGEST_PREPARATION) {
+                    let message = format!("Replaces {} ({})", state.old.join(", "), state.reason);
+                    self.tell(
+                        Kind::NodeClaim,
+                        &claim.meta,
+                        Severity::Normal,
+                        "DisruptionLaunching",
+                        &message,
+                    );
+                }
+            }
             // Unlike a replacement, a receiver does not wake the move.
             self.reached(after(self.now, Duration::from_secs(10)));
             return WAIT;
@@ -243,6 +257,10 @@ impl Engine {
             );
             self.doom(&claim.meta.name, Notice::new(&state.reason.to_string(), &message));
         }
+        if state.reason == DisruptionReason::Underutilized {
+            self.watch_aftermath([&state.new[..], &state.receivers].concat(), state.saving);
+        }
+        self.stagger_evictions(old);
         self.disruption.moves.entry(number).and_modify(|state| state.committed = Some(self.now));
     }
 
