@@ -303,6 +303,7 @@ pub(super) fn reason(blocker: &Blocker) -> &'static str {
         Blocker::Static => "StaticNodePool",
         Blocker::Never => "ConsolidationOff",
         Blocker::NotQuiet { .. } | Blocker::CoolingDown { .. } => "NotQuiet",
+        Blocker::Settled { .. } => "Settled",
         Blocker::NoPrice => "NoPrice",
     }
 }
