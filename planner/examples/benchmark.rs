@@ -12,7 +12,7 @@ mod support;
 
 use std::error::Error;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rand::RngExt;
 use support::bound::lower_bound;
@@ -95,13 +95,20 @@ fn read_trace(path: &str) -> Result<Vec<Pod>, Box<dyn Error>> {
     Ok(pods)
 }
 
-/// The result, and the shortest time of some runs in milliseconds.
-fn timed<T>(runs: usize, mut run: impl FnMut() -> T) -> (T, f64) {
-    let once = |_| {
-        let start = Instant::now();
-        (run(), start.elapsed().as_secs_f64() * 1e3)
+/// The result, and the mean time of a run in milliseconds: CPU time on Linux, else wall time.
+fn timed<T>(runs: u32, mut run: impl FnMut() -> T) -> (T, f64) {
+    let start = Instant::now();
+    let now = || {
+        // The kernel brings the figure up to date when the thread gives way.
+        std::thread::yield_now();
+        let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+        let nanoseconds = statistics.split(' ').next().and_then(|first| first.parse().ok());
+        nanoseconds.map_or_else(|| start.elapsed(), Duration::from_nanos)
     };
-    (0..runs).map(once).min_by(|a, b| a.1.total_cmp(&b.1)).unwrap()
+    let before = now();
+    let results: Vec<T> = (0..runs).map(|_| run()).collect();
+    let each = (now() - before) / runs;
+    (results.into_iter().next().unwrap(), each.as_secs_f64() * 1e3)
 }
 
 impl Bench {
@@ -244,6 +251,7 @@ impl Bench {
     fn speed(&self) {
         println!("| Case | Pods | New nodes | $ an hour | Time |\n| --- | --- | --- | --- | --- |");
         let row = |name: &str, snapshot: Snapshot| {
+if std::env::var("ONLY").is_ok_and(|it| it != format!("{name} {}", snapshot.pending.len())) { return; } // TEMP
             let (plan, milliseconds) =
                 timed(if snapshot.pending.len() < 100 { 100 } else { 5 }, || plan(&snapshot));
             assert_eq!(plan.unplaced.first(), None);
@@ -283,6 +291,7 @@ impl Bench {
             .collect();
         row("50 pools that take any pod", shared);
 
+if std::env::var("ONLY").is_ok_and(|it| !it.contains("nodes")) { return; } // TEMP
         let empty = self.on_demand(Vec::new());
         let cluster = large_cluster(&empty, self.seed);
         row("One pod, beside 5,000 nodes", cluster.snapshot(app("lone", 500, 1024).pods(1)));

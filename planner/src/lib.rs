@@ -33,7 +33,7 @@ use supply::Leeway;
 type Interner<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
 
 /// What a plan may spend on improving its packing. A step takes a few nanoseconds.
-const PACKING_STEPS: u64 = 12_000_000;
+const PACKING_STEPS: u64 = 8_000_000;
 
 /// Finds a place for each pending pod, at the lowest price that it can.
 pub fn plan(snapshot: &Snapshot) -> Plan {

@@ -15,7 +15,7 @@ use crate::supply::Leeway;
 use crate::{Candidate, Move, PACKING_STEPS, Pod, Snapshot, Unplaced, daemon_pods};
 
 /// The shares of CPU and memory to leave free, each tried if the last was too tight.
-const HEADROOMS: [f64; 4] = [0.0, 0.02, 0.05, 0.12];
+const HEADROOMS: [f64; 5] = [0.0, 0.02, 0.05, 0.1, 0.2];
 /// Packing steps for each pod that a move evicts.
 const STEPS_PER_POD: u64 = 8_000;
 

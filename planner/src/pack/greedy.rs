@@ -107,7 +107,7 @@ impl Packer<'_> {
             self.values[index] =
                 (marginal * (1.0 - ALONE_WEIGHT) + self.alone[index] * ALONE_WEIGHT) * self.urgency[index];
         }
-        self.spend(4 * demand.len() + 12 * menus.len() * problem.bins.len());
+        self.spend(4 * demand.len() + 24 * menus.len() * problem.bins.len());
         menus
     }
 
@@ -119,11 +119,12 @@ impl Packer<'_> {
                 let room = bins[bin].room.iter().zip(&everything).map(|(room, wanted)| room.min(*wanted));
                 (bin, room.zip(&prices).map(|(room, price)| room * price).sum::<f64>())
             };
-            let mut offered: Vec<_> =
+            let offered: Vec<_> =
                 (0..bins.len()).filter(|&bin| bins[bin].menus.contains(menu)).map(usable).collect();
-            let mut sorted = |key: &dyn Fn(f64, f64) -> f64| {
-                offered.sort_by(|a, b| key(bins[a.0].cost, a.1).total_cmp(&key(bins[b.0].cost, b.1)));
-                offered.iter().map(|(bin, _)| *bin).collect()
+            let sorted = |key: &dyn Fn(f64, f64) -> f64| {
+                let mut keyed: Vec<_> = offered.iter().map(|&(bin, value)| (key(bins[bin].cost, value), bin)).collect();
+keyed.sort_by(|a, b| a.0.total_cmp(&b.0));
+keyed.into_iter().map(|(_, bin)| bin).collect()
             };
             let by_waste = if self.problem.rules > 0 {
                 sorted(&|cost, value| cost - value * FILLER_DISCOUNT)

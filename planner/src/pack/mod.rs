@@ -13,6 +13,7 @@ mod simplex;
 use std::cell::Cell;
 
 use fixedbitset::FixedBitSet;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::tally::Bound;
@@ -49,7 +50,7 @@ impl Bin {
 }
 
 /// Each item fits some bin, and bins are in order of cost.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Problem {
     pub items: Vec<Item>,
     pub bins: Vec<Bin>,
@@ -75,7 +76,7 @@ const GOOD_ENOUGH: f64 = 1.003;
 pub(crate) fn pack(problem: &Problem, steps: u64) -> (Vec<Pattern>, u64) {
     let demand = problem.demand();
     let mut packer = Packer::new(problem);
-    if exact::work(&demand) <= steps.max(exact::ALWAYS_AFFORDABLE) as f64 {
+    if problem.is_small(steps) {
         return (packer.exact(&demand), packer.spent());
     }
     packer.appraise_alone();
@@ -94,6 +95,24 @@ pub(crate) fn pack(problem: &Problem, steps: u64) -> (Vec<Pattern>, u64) {
 impl Problem {
     fn demand(&self) -> Contents {
         self.items.iter().enumerate().map(|(index, item)| (index, item.count)).collect()
+    }
+
+    /// Whether it is solved exactly within `steps`.
+    pub fn is_small(&self, steps: u64) -> bool {
+        exact::work(&self.demand()) <= steps.max(exact::ALWAYS_AFFORDABLE) as f64
+    }
+
+    /// The problem with just the bins that are given a cost, and where each came from. `None` if that
+    /// leaves an item without a bin.
+    pub fn with_costs(&self, cost: impl Fn(usize, &Bin) -> Option<f64>) -> Option<(Self, Vec<usize>)> {
+        let priced = self
+            .bins
+            .iter()
+            .enumerate()
+            .filter_map(|(at, bin)| Some((Bin { cost: cost(at, bin)?, ..bin.clone() }, at)));
+        let (bins, origins): (Vec<Bin>, _) = priced.sorted_by(|a, b| a.0.cost.total_cmp(&b.0.cost)).unzip();
+        let is_feasible = self.items.iter().all(|item| bins.iter().rev().any(|bin| bin.takes(item)));
+        is_feasible.then(|| (Self { items: self.items.clone(), bins, rules: self.rules }, origins))
     }
 
     fn dimensions(&self) -> usize {

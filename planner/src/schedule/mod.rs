@@ -10,6 +10,7 @@
 mod assign;
 mod commit;
 mod outcome;
+mod part;
 mod shopping;
 
 use std::cmp::Reverse;

@@ -6,13 +6,13 @@ use std::rc::Rc;
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tenon_provider_api::resources::NODES;
-use tenon_provider_api::{Price, SmolStr};
+use tenon_provider_api::Price;
 
+use super::part::Part;
 use super::{Allowance, Assignment, Launch, Scheduler, Target, TooDear};
 use crate::Interner;
 use crate::amounts::{SCORED, add};
-use crate::pack::{self, Bin, Item, Pattern, Problem};
+use crate::pack::{self, Bin, Item, Pattern};
 use crate::tally::Bound;
 
 /// Added to each node's hourly price in dollars, so that a near tie goes to fewer nodes.
@@ -47,15 +47,6 @@ struct Want<'l> {
     launch: &'l Launch,
     bounds: Vec<Bound>,
     pods: u32,
-}
-
-/// Wants that share no bin with any others.
-struct Part {
-    problem: Problem,
-    /// By the problem's item.
-    wants: Vec<usize>,
-    /// By the problem's bin: its template and offering.
-    sources: Vec<(usize, usize)>,
 }
 
 fn bin(price: Price, room: &[i64], menus: FixedBitSet) -> Bin {
@@ -119,8 +110,8 @@ impl Scheduler<'_> {
 
         let mut order = Order { nodes: Vec::new(), seats: vec![Vec::new(); wants.len()], items };
         for part in parts {
-            let mut patterns = self
-                .pack_within_limits(&part, allowance.steps * part.wants.len() as u64 / wants.len() as u64);
+            let mut patterns =
+                self.pack(&part, allowance.steps * part.wants.len() as u64 / wants.len() as u64);
             // If limits leave room for only some nodes, those with most pods are opened first.
             patterns.sort_by_key(|pattern| pattern.contents.iter().map(|(_, pods)| pods).sum::<u32>());
             for Pattern { bin, contents, copies } in patterns {
@@ -193,111 +184,43 @@ impl Scheduler<'_> {
         let shelves = self.cluster.supply.shelves(&menus);
         self.spent += 16 * (wants.len() + shelves.len()) as u64;
 
-        let mut bins = Vec::new();
+
+        // Menus that share a shelf end up with one leader.
+        let mut leaders = (0..menus.len()).collect_vec();
+        for (a, b) in shelves.iter().flat_map(|shelf| shelf.menus.ones().tuple_windows()) {
+            let (kept, merged) = (leaders[a], leaders[b]);
+            if kept != merged {
+                leaders.iter_mut().filter(|leader| **leader == merged).for_each(|leader| *leader = kept);
+            }
+        }
+        let mut parts = menus.iter().map(|_| Part::default()).collect_vec();
         for shelf in shelves.iter() {
             let mut bin = bin(shelf.price, &shelf.room, shelf.menus.clone());
-            bin.room[..SCORED]
-                .iter_mut()
-                .for_each(|room| *room = (*room * (1.0 - self.cluster.headroom)).floor());
-            bins.push((bin, (shelf.template, shelf.offering)));
+            bin.room[..SCORED].iter_mut().for_each(|room| *room = (*room * (1.0 - self.cluster.headroom)).floor());
+            let part = &mut parts[leaders[shelf.menus.minimum().unwrap_or(0)]];
+            part.problem.bins.push(bin);
+            part.sources.push((shelf.template, shelf.offering));
         }
-        let mut items = Vec::new();
-        for Want { launch, bounds, pods } in wants {
-            let menu = menus.partition_point(|menu| *menu < launch.offer.menu);
-            let request = floats(&launch.request);
-            let item = Item { request, count: *pods, menu, bounds: bounds.clone() };
-            // Headroom or `minValues` can shrink every bin below a pod that does fit a node alone.
-            if !bins.iter().rev().any(|(bin, _)| bin.takes(&item)) {
-                let offer = launch.offer;
-                bins.push((
-                    bin(offer.price, &launch.request, FixedBitSet::from_iter([menu])),
-                    (offer.template, offer.offering),
-                ));
-            }
-            items.push(item);
-        }
-        bins.sort_by(|a, b| a.0.cost.total_cmp(&b.0.cost));
 
-        // Menus that share a bin end up with one leader.
-        let mut leaders = (0..menus.len()).collect_vec();
-        for (bin, _) in &bins {
-            for (a, b) in bin.menus.ones().tuple_windows() {
-                let (kept, merged) = (leaders[a], leaders[b]);
-                if kept != merged {
-                    leaders.iter_mut().filter(|leader| **leader == merged).for_each(|leader| *leader = kept);
-                }
-            }
-        }
-        let empty = |_| Part {
-            problem: Problem { items: Vec::new(), bins: Vec::new(), rules: 0 },
-            wants: Vec::new(),
-            sources: Vec::new(),
-        };
-        let mut parts = (0..menus.len()).map(empty).collect_vec();
         let mut rules = vec![Interner::default(); menus.len()];
-        for (want, mut item) in items.into_iter().enumerate() {
-            let (part, rules) = (&mut parts[leaders[item.menu]], &mut rules[leaders[item.menu]]);
-            item.bounds.iter_mut().for_each(|bound| bound.rule = rules.insert_full(bound.rule).0);
+        for (want, Want { launch, bounds, pods }) in wants.iter().enumerate() {
+            let offer = launch.offer;
+            let menu = menus.partition_point(|menu| *menu < offer.menu);
+            let (part, rules) = (&mut parts[leaders[menu]], &mut rules[leaders[menu]]);
+            let bounds = bounds.iter().map(|bound| Bound { rule: rules.insert_full(bound.rule).0, ..*bound }).collect();
+            let item = Item { request: floats(&launch.request), count: *pods, menu, bounds };
+            // Headroom or `minValues` can shrink every bin below a pod that does fit a node alone.
+            if !part.problem.bins.iter().rev().any(|bin| bin.takes(&item)) {
+                let own = bin(offer.price, &launch.request, FixedBitSet::from_iter([menu]));
+                let at = part.problem.bins.partition_point(|bin| bin.cost <= own.cost);
+                part.problem.bins.insert(at, own);
+                part.sources.insert(at, (offer.template, offer.offering));
+            }
             part.problem.rules = rules.len();
             part.problem.items.push(item);
             part.wants.push(want);
         }
-        for (bin, source) in bins {
-            let part = &mut parts[leaders[bin.menus.minimum().unwrap_or(0)]];
-            part.problem.bins.push(bin);
-            part.sources.push(source);
-        }
         parts.retain(|part| !part.wants.is_empty());
         parts
-    }
-
-    /// The cheapest packing, unless it breaks a limit that a dearer one keeps.
-    fn pack_within_limits(&mut self, part: &Part, steps: u64) -> Vec<Pattern> {
-        let (cheapest, spent) = pack::pack(&part.problem, steps);
-        self.spent += spent;
-        let Some(resource) = self.exceeded_limit(part, &cheapest) else { return cheapest };
-
-        // The resource gets a rising price of its own, in every pool, so that none is shunned for it.
-        let usage = |bin: usize| {
-            self.cluster.supply.usage(part.sources[bin].0, part.sources[bin].1, &resource) as f64
-        };
-        let used: f64 = cheapest.iter().map(|pattern| usage(pattern.bin) * f64::from(pattern.copies)).sum();
-        let going_rate = part.problem.cost(&cheapest) / used;
-        let mut thrifty = Vec::new();
-        for weight in [0.5, 4.0, 100.0] {
-            let cost = |bin: usize| part.problem.bins[bin].cost + usage(bin) * going_rate * weight;
-            let ranked =
-                (0..part.sources.len()).sorted_by(|a, b| cost(*a).total_cmp(&cost(*b))).collect_vec();
-            let bins =
-                ranked.iter().map(|&bin| Bin { cost: cost(bin), ..part.problem.bins[bin].clone() }).collect();
-            let (patterns, spent) =
-                pack::pack(&Problem { bins, items: part.problem.items.clone(), ..part.problem }, steps / 4);
-            self.spent += spent;
-            thrifty =
-                patterns.into_iter().map(|pattern| Pattern { bin: ranked[pattern.bin], ..pattern }).collect();
-            if self.exceeded_limit(part, &thrifty).is_none() {
-                return thrifty;
-            }
-        }
-        // Some pods will go without. Larger nodes serve more of them only under a limit on nodes.
-        if resource == NODES { thrifty } else { cheapest }
-    }
-
-    fn exceeded_limit(&self, part: &Part, patterns: &[Pattern]) -> Option<SmolStr> {
-        let supply = &self.cluster.supply;
-        let mut used: FxHashMap<(usize, &SmolStr), i64> = FxHashMap::default();
-        for pattern in patterns {
-            let (template, offering) = part.sources[pattern.bin];
-            for (resource, left) in supply.limits(template).iter() {
-                let used = used.entry((supply.templates[template].pool, resource)).or_default();
-                *used = used.saturating_add(
-                    supply.usage(template, offering, resource).saturating_mul(pattern.copies.into()),
-                );
-                if *used > left.max(0) {
-                    return Some(resource.clone());
-                }
-            }
-        }
-        None
     }
 }
