@@ -217,13 +217,16 @@ impl Bench {
 
     fn consolidation(&self) {
         println!(
-            "| Workload | Budget | Bill / bound, before | Settled | Passes | Evictions | Most of one pod | Stranded |"
+            "| Workload | Budget | Least saving | Bill / bound, before | Settled | Passes | Evictions | Most of one pod | Stranded |"
         );
-        println!("| --- | --- | --- | --- | --- | --- | --- | --- |");
-        for ((name, runs), percent) in itertools::iproduct!(self.workloads(3), [10, 100]) {
+        println!("| --- | --- | --- | --- | --- | --- | --- | --- | --- |");
+        for ((name, runs), (percent, share)) in
+            itertools::iproduct!(self.workloads(3), [(10, 10), (100, 10), (10, 5)])
+        {
             let measure = |pods: &Vec<Pod>| {
                 let snapshot = self.on_demand(Vec::new());
                 let (mut cluster, mut rng) = (Cluster::new(&snapshot), rng(self.seed));
+                cluster.min_saving.share = f64::from(share) / 100.0;
                 cluster.provision(pods.clone(), false);
                 cluster.scale_in(|_| rng.random_bool(0.7));
                 let (before, bound) = (cluster.bill(), lower_bound(&snapshot, &cluster.pods()));
@@ -243,7 +246,7 @@ impl Bench {
             let [before, after, passes, evictions, _, stranded] = means(&results);
             let most = worst(&results, 4);
             println!(
-                "| {name} | {percent}% | {before:.2} | {after:.3} | {passes:.0} | {evictions:.0} | {most} | {stranded:.0} |"
+                "| {name} | {percent}% | {share}% | {before:.2} | {after:.3} | {passes:.0} | {evictions:.0} | {most} | {stranded:.0} |"
             );
         }
     }
@@ -251,7 +254,6 @@ impl Bench {
     fn speed(&self) {
         println!("| Case | Pods | New nodes | $ an hour | Time |\n| --- | --- | --- | --- | --- |");
         let row = |name: &str, snapshot: Snapshot| {
-if std::env::var("ONLY").is_ok_and(|it| it != format!("{name} {}", snapshot.pending.len())) { return; } // TEMP
             let (plan, milliseconds) =
                 timed(if snapshot.pending.len() < 100 { 100 } else { 5 }, || plan(&snapshot));
             assert_eq!(plan.unplaced.first(), None);
@@ -291,7 +293,6 @@ if std::env::var("ONLY").is_ok_and(|it| it != format!("{name} {}", snapshot.pend
             .collect();
         row("50 pools that take any pod", shared);
 
-if std::env::var("ONLY").is_ok_and(|it| !it.contains("nodes")) { return; } // TEMP
         let empty = self.on_demand(Vec::new());
         let cluster = large_cluster(&empty, self.seed);
         row("One pod, beside 5,000 nodes", cluster.snapshot(app("lone", 500, 1024).pods(1)));

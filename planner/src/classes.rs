@@ -181,6 +181,14 @@ impl<'a> Classes<'a> {
         classes
     }
 
+    /// The same pods, with only what they require.
+    pub fn without_preferences(&self, mut class: usize) -> &Class<'a> {
+        while let Some(relaxed) = self.all[class].relaxed {
+            class = relaxed;
+        }
+        &self.all[class]
+    }
+
     pub fn host_rule_count(&self) -> usize {
         self.host_rules.len()
     }

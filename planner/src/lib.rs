@@ -11,6 +11,7 @@ mod plan;
 mod pod;
 mod reach;
 mod schedule;
+mod scoring;
 mod selectors;
 mod snapshot;
 mod supply;

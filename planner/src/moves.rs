@@ -67,7 +67,7 @@ pub struct MinSaving {
 
 impl Default for MinSaving {
     fn default() -> Self {
-        Self { share: 0.05, per_eviction: Price::from_dollars(0.0001) }
+        Self { share: 0.1, per_eviction: Price::from_dollars(0.001) }
     }
 }
 

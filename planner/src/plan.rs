@@ -58,7 +58,8 @@ pub struct NodeSpec {
     pub requests: Resources,
     /// The most capacity that any allowed type has: what to charge the limits until the launch.
     pub largest_capacity: Resources,
-    /// Whether a `minValues` was lowered, under [`BestEffort`](crate::MinValuesPolicy::BestEffort).
+    /// Whether a `minValues` was lowered: under [`BestEffort`](crate::MinValuesPolicy::BestEffort), or
+    /// for a reserved instance.
     pub min_values_relaxed: bool,
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use tenon_provider_api::{CapacityType, Price, SmolStr, labels};
 
-use super::{Mover, Obstacle, wanted};
+use super::{HEADROOMS, Mover, Obstacle, wanted};
 use crate::amounts::SCORED;
 use crate::classes::Classes;
 use crate::cluster::Site;
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// What a pass may spend, beyond reading the snapshot.
-const PASS_STEPS: u64 = 250_000_000;
+const PASS_STEPS: u64 = 150_000_000;
 /// The most nodes, and pods, that one move replaces.
 const MOST_NODES: usize = 100;
 const MOST_PODS: usize = 2_000;
@@ -281,14 +281,17 @@ impl<'a> Pass<'a> {
             return Err(Stay::SavingTooSmall { saving: price, needed });
         }
         let dollars = if may_launch { (price - needed).dollars() } else { -1.0 };
-        let trial = self.mover.try_with_slack(members, dollars).map_err(|obstacle| match obstacle {
-            Obstacle::Unplaced(unplaced) => Stay::Unplaced(unplaced),
-            Obstacle::TooDear(replacement) if replacement >= price => {
-                Stay::NoCheaperLayout { price, replacement }
-            }
-            Obstacle::TooDear(replacement) => Stay::SavingTooSmall { saving: price - replacement, needed },
-            Obstacle::TooTight => Stay::NoSlack,
-        })?;
+        let trial =
+            self.mover.try_with_slack(members, dollars, &HEADROOMS).map_err(|obstacle| match obstacle {
+                Obstacle::Unplaced(unplaced) => Stay::Unplaced(unplaced),
+                Obstacle::TooDear(replacement) if replacement >= price => {
+                    Stay::NoCheaperLayout { price, replacement }
+                }
+                Obstacle::TooDear(replacement) => {
+                    Stay::SavingTooSmall { saving: price - replacement, needed }
+                }
+                Obstacle::TooTight => Stay::NoSlack,
+            })?;
 
         // Whichever alternatives are launched, the move must still pay.
         let all_spot = members.iter().all(|member| self.is_spot(*member));

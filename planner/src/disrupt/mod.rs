@@ -12,7 +12,7 @@ use crate::classes::Classes;
 use crate::cluster::{Change, Site};
 use crate::schedule::{Allowance, Outcome, Scheduler, TooDear, batch};
 use crate::supply::Leeway;
-use crate::{Candidate, Move, PACKING_STEPS, Pod, Snapshot, Unplaced, daemon_pods};
+use crate::{Candidate, Interner, Move, PACKING_STEPS, Pod, Snapshot, Unplaced, daemon_pods};
 
 /// The shares of CPU and memory to leave free, each tried if the last was too tight.
 const HEADROOMS: [f64; 5] = [0.0, 0.02, 0.05, 0.1, 0.2];
@@ -30,8 +30,11 @@ pub fn rehome(snapshot: &Snapshot, groups: &[Vec<Candidate>]) -> Vec<Result<Move
     let rehome_group = |group: &Vec<Candidate>| {
         let members: Vec<usize> = (next..next + group.len()).collect();
         next += group.len();
+        // These moves end at different times, so each is rehearsed alone. If slack would cost much, the
+        // few pods that are stranded get a node afterwards.
+        mover.start_rehearsals();
         let trial = mover
-            .try_with_slack(&members, f64::INFINITY)
+            .try_with_slack(&members, f64::INFINITY, &HEADROOMS[..3])
             .or_else(|_| mover.try_move(&members, f64::INFINITY, 0.0));
         match trial {
             Ok(trial) => {
@@ -74,9 +77,11 @@ struct Mover<'a> {
     /// By candidate.
     hosts: Vec<Option<usize>>,
     pod_classes: Vec<&'a [usize]>,
+    /// By class, a number that is shared by the classes with its request.
+    sizes: Vec<usize>,
     /// By host: whether pods are expected on it.
     receiving: fixedbitset::FixedBitSet,
-    /// Where the first move starts in the journal, and the first host that a move launches.
+    /// Where the moves that are rehearsed together start in the journal, and among the hosts.
     first_change: usize,
     first_new_host: usize,
 }
@@ -114,20 +119,29 @@ impl<'a> Mover<'a> {
             scheduler.cluster.open.remove(host);
         }
         scheduler.refusals = Some(FxHashMap::default());
+        let mut requests = Interner::default();
         let mut mover = Self {
             pod_classes: candidates
                 .iter()
                 .map(|it| rest.split_off(..it.pods.len()).unwrap_or_default())
                 .collect(),
+            sizes: classes.all.iter().map(|class| requests.insert_full(&class.request).0).collect(),
             receiving: Default::default(),
-            first_change: scheduler.cluster.journal.len(),
-            first_new_host: scheduler.cluster.hosts.len(),
+            first_change: 0,
+            first_new_host: 0,
             scheduler,
             candidates,
             hosts,
         };
         mover.note_receivers(0);
+        mover.start_rehearsals();
         mover
+    }
+
+    /// Leaves what has been placed so far out of later rehearsals.
+    fn start_rehearsals(&mut self) {
+        self.first_change = self.scheduler.cluster.journal.len();
+        self.first_new_host = self.scheduler.cluster.hosts.len();
     }
 
     fn note_receivers(&mut self, start: usize) {
@@ -175,8 +189,13 @@ impl<'a> Mover<'a> {
     }
 
     /// The same, with the least headroom at which the move holds in rehearsal.
-    fn try_with_slack(&mut self, members: &[usize], dollars: f64) -> Result<Trial, Obstacle> {
-        for headroom in HEADROOMS {
+    fn try_with_slack(
+        &mut self,
+        members: &[usize],
+        dollars: f64,
+        headrooms: &[f64],
+    ) -> Result<Trial, Obstacle> {
+        for &headroom in headrooms {
             match self.try_move(members, dollars, headroom) {
                 Ok(trial) if self.rehearse(&trial) => return Ok(trial),
                 Ok(trial) => self.scheduler.cluster.roll_back(trial.start),

@@ -3,114 +3,159 @@
 //! The scheduler knows nothing of the plan. It takes evicted pods as they come and spreads them over
 //! the emptiest nodes, so small pods can use up the gap that a large one was meant for.
 
+use std::hash::BuildHasher;
+
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Mover, Trial};
+use crate::classes::Class;
 use crate::cluster::{Change, Cluster};
+use crate::scoring::{SpreadScore, resource_score};
 
 /// Up to this many pairs of a pod and a host, all the moves so far are played together on the whole
 /// cluster. Beyond it, a move is played alone on the hosts that it is planned on.
 const WHOLE_CLUSTER_PAIRS: usize = 200_000;
-
-#[derive(Clone, Copy)]
-struct Arrival {
-    planned_host: usize,
-    class: usize,
-}
+/// Up to this many pairs a play is cheap, and each pod counts for much, so there are more plays.
+const FEW_PAIRS: usize = 4_000;
+/// How far the real scores may be from these, as they are rounded and include other plugins.
+const SCORE_NOISE: f64 = 0.04;
 
 impl Mover<'_> {
-    /// Whether every pod finds a node: in order of workload, in the reverse, and mixed.
+    /// Whether every pod finds a node: in order of workload, in the reverse, and shuffled.
     pub(super) fn rehearse(&mut self, trial: &Trial) -> bool {
         let cluster = &mut self.scheduler.cluster;
         let whole = (cluster.journal.len() - self.first_change) * cluster.hosts.len() <= WHOLE_CLUSTER_PAIRS;
-        let arrival = |change: &Change| match *change {
-            Change::Entered { host, class, .. } => Some(Arrival { planned_host: host, class }),
-            _ => None,
+        let entered = |change: &Change| {
+            if let Change::Entered { host, class, .. } = *change { Some((host, class)) } else { None }
         };
         let changes = &cluster.journal[if whole { self.first_change } else { trial.start }..];
-        let planned = changes.iter().filter_map(arrival).collect_vec();
-        let mut hosts = planned.iter().map(|it| it.planned_host).collect_vec();
+        let planned = changes.iter().filter_map(entered).collect_vec();
+        let mut hosts = planned.iter().map(|(host, _)| *host).collect_vec();
         if whole {
             hosts.extend(cluster.open.ones().chain(self.first_new_host..cluster.hosts.len()));
         }
         hosts.sort_unstable();
         hosts.dedup();
+        let pairs = planned.len() * hosts.len();
+        let residents: usize = hosts.iter().map(|host| cluster.hosts[*host].residents.len()).sum();
+        let steps = 3 * pairs + planned.iter().map(|(_, class)| class).unique().count() * residents / 4;
 
         let headroom = std::mem::take(&mut cluster.headroom);
-        planned.iter().rev().for_each(|it| cluster.unsettle(it.planned_host));
-        let orders: [fn(usize, usize) -> usize; 3] =
-            [|_, class| class, |_, class| !class, |at, _| (at + 1).wrapping_mul(0x9e37_79b9) & 0xffff_ffff];
-        let holds = orders.iter().all(|order| {
-            self.scheduler.spent += 2 * (planned.len() * hosts.len()) as u64;
-            let arrivals = planned.iter().enumerate().sorted_by_key(|(at, it)| order(*at, it.class));
-            play(cluster, arrivals.map(|(_, it)| *it).collect(), &hosts)
+        cluster.topology.forget_promises();
+        planned.iter().rev().for_each(|(host, _)| cluster.unsettle(*host));
+        let plays = if whole && pairs <= FEW_PAIRS { 6 } else { 3 };
+        let holds = (0..plays).all(|seed| {
+            self.scheduler.spent += steps as u64;
+            let turn = |&(at, class): &(usize, usize)| match seed {
+                0 => class,
+                1 => !class,
+                _ => scramble(seed, at),
+            };
+            let arrivals = planned.iter().map(|(_, class)| *class).enumerate().sorted_by_key(turn);
+            let pinned = (!whole).then_some(&planned[..]);
+            Play { hosts: &hosts, sizes: &self.sizes, pinned, seed, siblings: FxHashMap::default() }
+                .holds(cluster, arrivals.collect())
         });
-        planned.iter().for_each(|it| cluster.settle(it.planned_host, it.class));
+        planned.iter().for_each(|(host, class)| cluster.settle(*host, *class));
         cluster.headroom = headroom;
         holds
     }
 }
 
-/// Whether each pod finds one of `hosts`. It leaves the cluster as it was.
-fn play(cluster: &mut Cluster, mut waiting: Vec<Arrival>, hosts: &[usize]) -> bool {
-    let classes = &cluster.classes.all;
-    let mut bound = Vec::new();
-    // By class, its pods on each host. Equal requests stand in for a common owner.
-    let mut siblings: FxHashMap<usize, Vec<u32>> = FxHashMap::default();
-    loop {
-        let before = bound.len();
-        waiting.retain(|&Arrival { planned_host, class: index }| {
-            let class = &classes[index];
-            let siblings = siblings.entry(index).or_insert_with(|| {
-                let is_sibling = |other: &&usize| classes[**other].request[..2] == class.request[..2];
-                hosts
-                    .iter()
-                    .map(|host| cluster.hosts[*host].residents.iter().filter(is_sibling).count() as u32)
-                    .collect()
-            });
-            // Rules about domains are met by keeping the pod in those of its planned host.
-            let in_domains = |host: usize| {
-                let [own, planned] = [host, planned_host].map(|host| &cluster.hosts[host].domains);
-                !class.sequenced || class.keys.iter().all(|key| own[*key] == planned[*key])
-            };
-            let feasible = hosts
-                .iter()
-                .positions(|host| cluster.admits(*host, class) && in_domains(*host))
-                .collect_vec();
-
-            // `PodTopologySpread`, by the constraints that a pod gets if it states none.
-            let weight = if class.example.shape.rules.spreads.is_empty() {
-                (feasible.len() as f64 + 2.0).ln()
-            } else {
-                0.0
-            };
-            let most = feasible.iter().map(|at| siblings[*at]).max().unwrap_or(0);
-            let spread =
-                |at: usize| 2.0 - 2.0 * f64::from(siblings[at]) * weight / (f64::from(most) * weight + 6.0);
-            let best = feasible
-                .into_iter()
-                .max_by_key(|&at| (spread(at) + fit_score(cluster, hosts[at], &class.request)).to_bits());
-            let Some(at) = best else { return true };
-            siblings[at] += 1;
-            cluster.settle(hosts[at], index);
-            bound.push(hosts[at]);
-            false
-        });
-        // Only a pod that waits for another can fare better later.
-        if bound.len() == before || waiting.iter().all(|it| classes[it.class].companions.is_empty()) {
-            break;
-        }
-    }
-    bound.into_iter().rev().for_each(|host| cluster.unsettle(host));
-    waiting.is_empty()
+struct Play<'p> {
+    hosts: &'p [usize],
+    sizes: &'p [usize],
+    /// By pod, its planned host, when `hosts` is too small a part of the cluster for the pod to
+    /// choose other domains than that host's.
+    pinned: Option<&'p [(usize, usize)]>,
+    seed: usize,
+    /// By class, its pods on each host. Equal requests stand in for a common owner.
+    siblings: FxHashMap<usize, Vec<u32>>,
 }
 
-/// `NodeResourcesFit`, which favours the least allocated, and `NodeResourcesBalancedAllocation`.
-fn fit_score(cluster: &Cluster, host: usize, request: &[i64]) -> f64 {
+impl Play<'_> {
+    /// Whether each pod, given as its number and class, finds a host. The cluster is left as it was.
+    fn holds(mut self, cluster: &mut Cluster, mut waiting: Vec<(usize, usize)>) -> bool {
+        let mut bound = Vec::new();
+        loop {
+            let before = bound.len();
+            waiting.retain(|&(pod, class)| {
+                let Some(host) = self.choose(cluster, pod, class) else { return true };
+                cluster.settle(host, class);
+                bound.push(host);
+                false
+            });
+            // Only a pod that waits for others can fare better later.
+            if bound.len() == before
+                || waiting.iter().any(|(_, class)| !cluster.classes.all[*class].sequenced)
+            {
+                break;
+            }
+        }
+        bound.into_iter().rev().for_each(|host| cluster.unsettle(host));
+        waiting.is_empty()
+    }
+
+    fn choose(&mut self, cluster: &Cluster, pod: usize, index: usize) -> Option<usize> {
+        let hosts = self.hosts;
+        let (class, required) = (&cluster.classes.all[index], cluster.classes.without_preferences(index));
+        let siblings = self.siblings.entry(index).or_insert_with(|| {
+            let is_sibling = |other: &&usize| self.sizes[**other] == self.sizes[index];
+            hosts
+                .iter()
+                .map(|host| cluster.hosts[*host].residents.iter().filter(is_sibling).count() as u32)
+                .collect()
+        });
+        let mut thresholds = Vec::new();
+        cluster.topology.thresholds(required, &mut thresholds);
+        let suits_domains = |host: usize| {
+            let domains = &cluster.hosts[host].domains;
+            match self.pinned {
+                Some(planned) => required.keys.iter().all(|key| {
+                    !required.sequenced || domains[*key] == cluster.hosts[planned[pod].0].domains[*key]
+                }),
+                None => cluster.topology.crowding(required, &thresholds, domains).is_ok(),
+            }
+        };
+
+        // Soft spreads are scored, and hard ones are not. A pod that states neither avoids its siblings.
+        let spreads = &class.example.shape.rules.spreads;
+        let is_soft = spreads.iter().any(|spread| !spread.required);
+        let crowding = |at: usize| match (spreads.is_empty(), is_soft) {
+            (true, _) => siblings[at],
+            (_, true) => cluster
+                .topology
+                .spread_count(class, &cluster.hosts[hosts[at]].domains)
+                .unwrap_or(siblings[at]),
+            (_, false) => 0,
+        };
+        let feasible = hosts.iter().positions(|host| cluster.admits(*host, required) && suits_domains(*host));
+        let feasible = feasible.map(|at| (at, crowding(at))).collect_vec();
+        let spread = SpreadScore::new(
+            feasible.iter().map(|(_, count)| *count).max()?,
+            feasible.len(),
+            spreads.is_empty(),
+        );
+        let (at, _) = feasible.into_iter().max_by_key(|&(at, count)| {
+            let noise = (scramble(self.seed + pod * 8, at) % 1024) as f64 / 1024.0 * SCORE_NOISE;
+            // Preferences weigh as much as both of the other scores.
+            let preferred = std::ptr::eq(class, required) || cluster.admits(hosts[at], class);
+            (spread.of(count) + fit_score(cluster, hosts[at], class) + noise + 2.0 * f64::from(preferred))
+                .to_bits()
+        })?;
+        siblings[at] += 1;
+        Some(hosts[at])
+    }
+}
+
+fn fit_score(cluster: &Cluster, host: usize, class: &Class) -> f64 {
     let free = |at: usize| {
-        (cluster.free(host)[at] - request[at]).max(0) as f64 / cluster.size(host)[at].max(1) as f64
+        (cluster.free(host)[at] - class.request[at]).max(0) as f64 / cluster.size(host)[at].max(1) as f64
     };
-    let [cpu, memory] = [0, 1].map(free);
-    (cpu + memory) / 2.0 + 1.0 - (cpu - memory).abs() / 2.0
+    resource_score(free(0), free(1))
+}
+
+fn scramble(seed: usize, number: usize) -> usize {
+    FxBuildHasher.hash_one((seed, number)) as usize
 }

@@ -4,7 +4,7 @@ use super::simplex::{Column, Cover};
 use super::{Contents, Packer, Pattern, copies, exact};
 
 /// The basis's inverse is dense, so the programme is only for problems with few items.
-const MOST_ROWS: usize = 200;
+pub(super) const MOST_ROWS: usize = 200;
 /// A column enters if it is worth this much more than it costs.
 const WORTHWHILE: f64 = 1.0005;
 

@@ -122,9 +122,10 @@ impl Packer<'_> {
             let offered: Vec<_> =
                 (0..bins.len()).filter(|&bin| bins[bin].menus.contains(menu)).map(usable).collect();
             let sorted = |key: &dyn Fn(f64, f64) -> f64| {
-                let mut keyed: Vec<_> = offered.iter().map(|&(bin, value)| (key(bins[bin].cost, value), bin)).collect();
-keyed.sort_by(|a, b| a.0.total_cmp(&b.0));
-keyed.into_iter().map(|(_, bin)| bin).collect()
+                let mut keyed: Vec<_> =
+                    offered.iter().map(|&(bin, value)| (key(bins[bin].cost, value), bin)).collect();
+                keyed.sort_by(|a, b| a.0.total_cmp(&b.0));
+                keyed.into_iter().map(|(_, bin)| bin).collect()
             };
             let by_waste = if self.problem.rules > 0 {
                 sorted(&|cost, value| cost - value * FILLER_DISCOUNT)
@@ -249,7 +250,7 @@ keyed.into_iter().map(|(_, bin)| bin).collect()
         by_size: f64,
     ) -> Option<Contents> {
         crowds.retain(|_, crowd| crowd.pods > 0);
-        self.spend(crowds.len());
+        self.spend(2 * crowds.len());
         let needed = crowds.values().map(Crowd::bins_needed).max()?;
         if f64::from(needed) <= by_size.max(1.0) {
             return None;
@@ -337,7 +338,7 @@ keyed.into_iter().map(|(_, bin)| bin).collect()
                     self.remaining[item] > 0 && menus.contains(self.problem.items[item].menu)
                 }),
             );
-            self.spend(active.len().min(WINDOW));
+            self.spend(2 * active.len().min(WINDOW));
             if window.len() * 4 >= WINDOW * 3 {
                 break;
             }

@@ -6,6 +6,7 @@
 mod columns;
 mod exact;
 mod fill;
+mod forecast;
 mod greedy;
 mod polish;
 mod simplex;
@@ -71,8 +72,11 @@ pub(crate) struct Pattern {
 
 /// A packing this close to the lower bound is not worth improving.
 const GOOD_ENOUGH: f64 = 1.003;
+const FEW_ITEMS: usize = 16;
+/// What the linear programme may always spend.
+const LEAST_STEPS: u64 = 100_000;
 
-/// Packs every item, and says how many steps it took. One greedy pass is made whatever `steps` is.
+/// Packs every item, and says how many steps it took. A first packing is made whatever `steps` is.
 pub(crate) fn pack(problem: &Problem, steps: u64) -> (Vec<Pattern>, u64) {
     let demand = problem.demand();
     let mut packer = Packer::new(problem);
@@ -81,13 +85,21 @@ pub(crate) fn pack(problem: &Problem, steps: u64) -> (Vec<Pattern>, u64) {
     }
     packer.appraise_alone();
     let target = problem.lower_bound() * GOOD_ENOUGH;
-    let mut best = packer.greedy_passes(&demand, steps / 4, target);
-    if problem.cost(&best) > target
-        && let Some(rounded) = packer.round_relaxation(&best, steps / 4 * 3)
-        && problem.cost(&rounded) < problem.cost(&best)
-    {
-        best = rounded;
-    }
+    let greedy = match problem.items.len() {
+        // With few items and few steps, the programme alone makes better use of them.
+        ..=FEW_ITEMS if steps < 1_000_000 => None,
+        ..=columns::MOST_ROWS => Some(packer.greedy_passes(&demand, steps / 4, target)),
+        _ => Some(packer.greedy_passes(&demand, steps / 4 * 3, target)),
+    };
+    let rounded = match &greedy {
+        Some(greedy) if problem.cost(greedy) <= target => None,
+        known => {
+            packer.round_relaxation(known.as_deref().unwrap_or_default(), (steps / 4 * 3).max(LEAST_STEPS))
+        }
+    };
+    let cheapest =
+        greedy.into_iter().chain(rounded).min_by(|a, b| problem.cost(a).total_cmp(&problem.cost(b)));
+    let mut best = cheapest.unwrap_or_else(|| packer.greedy(&demand, 4));
     packer.polish(&mut best, steps, target);
     (best, packer.spent())
 }

@@ -104,6 +104,7 @@ impl<'a> Scheduler<'a> {
         let classes = self.cluster.classes;
         let hopeless: Batch =
             pods.extract_if(.., |class, _| classes.all[*class].problem().is_some()).collect();
+        let least_steps = allowance.steps / 8;
         self.loose.clear();
         for _ in 0..MOST_ROUNDS {
             if self.cluster.supply.restock() {
@@ -117,7 +118,7 @@ impl<'a> Scheduler<'a> {
             pods = stuck;
             let assigned = assignments.len();
             let order = self.shop(&assignments, allowance)?;
-            allowance.steps /= 2;
+            allowance.steps = least_steps.max(allowance.steps / 2);
             let refused = if order.is_empty() { Vec::new() } else { self.commit(start, assignments, order) };
 
             let mut progressed = refused.len() < assigned;

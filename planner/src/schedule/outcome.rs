@@ -110,11 +110,7 @@ impl<'a> Scheduler<'a> {
     }
 
     pub fn why(&mut self, class: usize) -> Why {
-        let classes = &self.cluster.classes.all;
-        // Only what a pod requires can keep it from a node.
-        let class = std::iter::successors(Some(&classes[class]), |class| Some(&classes[class.relaxed?]))
-            .last()
-            .unwrap_or(&classes[class]);
+        let class = self.cluster.classes.without_preferences(class);
         if let Some(problem) = class.problem() {
             return Why::Pod(problem.clone());
         }

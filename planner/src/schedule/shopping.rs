@@ -184,7 +184,6 @@ impl Scheduler<'_> {
         let shelves = self.cluster.supply.shelves(&menus);
         self.spent += 16 * (wants.len() + shelves.len()) as u64;
 
-
         // Menus that share a shelf end up with one leader.
         let mut leaders = (0..menus.len()).collect_vec();
         for (a, b) in shelves.iter().flat_map(|shelf| shelf.menus.ones().tuple_windows()) {
@@ -196,7 +195,9 @@ impl Scheduler<'_> {
         let mut parts = menus.iter().map(|_| Part::default()).collect_vec();
         for shelf in shelves.iter() {
             let mut bin = bin(shelf.price, &shelf.room, shelf.menus.clone());
-            bin.room[..SCORED].iter_mut().for_each(|room| *room = (*room * (1.0 - self.cluster.headroom)).floor());
+            bin.room[..SCORED]
+                .iter_mut()
+                .for_each(|room| *room = (*room * (1.0 - self.cluster.headroom)).floor());
             let part = &mut parts[leaders[shelf.menus.minimum().unwrap_or(0)]];
             part.problem.bins.push(bin);
             part.sources.push((shelf.template, shelf.offering));
@@ -207,7 +208,10 @@ impl Scheduler<'_> {
             let offer = launch.offer;
             let menu = menus.partition_point(|menu| *menu < offer.menu);
             let (part, rules) = (&mut parts[leaders[menu]], &mut rules[leaders[menu]]);
-            let bounds = bounds.iter().map(|bound| Bound { rule: rules.insert_full(bound.rule).0, ..*bound }).collect();
+            let bounds = bounds
+                .iter()
+                .map(|bound| Bound { rule: rules.insert_full(bound.rule).0, ..*bound })
+                .collect();
             let item = Item { request: floats(&launch.request), count: *pods, menu, bounds };
             // Headroom or `minValues` can shrink every bin below a pod that does fit a node alone.
             if !part.problem.bins.iter().rev().any(|bin| bin.takes(&item)) {

@@ -224,10 +224,18 @@ impl Supply<'_> {
         shelves.sort_by_cached_key(|shelf| (shelf.price, Reverse(shelf.menus.count_ones(..))));
         let mut kept: Vec<Shelf> = Vec::new();
         let mut by_menu = vec![Vec::<usize>::new(); menus.len()];
-for shelf in shelves {
-let mut rivals = shelf.menus.ones().map(|menu| &by_menu[menu]).min_by_key(|it| it.len()).into_iter().flatten().rev();
-            if !rivals.any(|&at| holds(&kept[at].room, &shelf.room) && shelf.menus.is_subset(&kept[at].menus)) {
-shelf.menus.ones().for_each(|menu| by_menu[menu].push(kept.len()));
+        for shelf in shelves {
+            let mut rivals = shelf
+                .menus
+                .ones()
+                .map(|menu| &by_menu[menu])
+                .min_by_key(|it| it.len())
+                .into_iter()
+                .flatten()
+                .rev();
+            if !rivals.any(|&at| holds(&kept[at].room, &shelf.room) && shelf.menus.is_subset(&kept[at].menus))
+            {
+                shelf.menus.ones().for_each(|menu| by_menu[menu].push(kept.len()));
                 kept.push(shelf);
             }
         }

@@ -180,7 +180,8 @@ impl Supply<'_> {
         let (template, index) = (choice.template, self.index(choice.template));
         let chosen = &index.offerings[choice.offering];
         let mut options = vec![(self.price(template, choice.offering), choice.offering)];
-        if chosen.offering.remaining.is_some() && !self.has_min_values(template) {
+        // An instance is set aside for the claim, so it needs no alternative.
+        if chosen.offering.remaining.is_some() {
             return options;
         }
         let columns = [labels::ZONE, labels::CAPACITY_TYPE].map(|key| index.column(key));

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tenon_planner::{
-    Candidate, Consolidation, Move, NewNode, Node, Pod, PoolAllowance, Snapshot, Stay, consolidate, plan,
+    Candidate, Consolidation, MinSaving, Move, NewNode, Node, Pod, PoolAllowance, Snapshot, Stay,
+    consolidate, plan,
 };
 use tenon_provider_api::{Price, SmolStr, Taint, TaintEffect, labels};
 
@@ -18,6 +19,7 @@ pub struct Cluster<'a> {
     pub evictions: BTreeMap<SmolStr, u32>,
     /// Evicted pods that found no node.
     pub stranded: usize,
+    pub min_saving: MinSaving,
     launches: usize,
 }
 
@@ -29,6 +31,7 @@ impl<'a> Cluster<'a> {
             prices: BTreeMap::new(),
             evictions: BTreeMap::new(),
             stranded: 0,
+            min_saving: MinSaving::default(),
             launches: 0,
         }
     }
@@ -95,6 +98,7 @@ impl<'a> Cluster<'a> {
         Consolidation {
             candidates: self.world.nodes.iter().map(candidate).collect(),
             pools: self.world.snapshot.pools.iter().map(|pool| (pool.name.clone(), allowance)).collect(),
+            min_saving: self.min_saving,
             ..Consolidation::default()
         }
     }

@@ -121,9 +121,9 @@ fn check_claims<'n>(snapshot: &Snapshot, nodes: impl Iterator<Item = &'n NewNode
         ensure!(spec.offering.is_available(), "{} is sold out", spec.instance_type.name);
         ensure!(spec.price == spec.offering.price + catalog.surcharge, "the price is wrong");
         ensure!(largest == spec.largest_capacity, "the largest capacity is wrong");
-        for requirement in
-            pool.requirements.iter().filter(|_| snapshot.min_values_policy == MinValuesPolicy::Strict)
-        {
+        let strict =
+            snapshot.min_values_policy == MinValuesPolicy::Strict && spec.offering.remaining.is_none();
+        for requirement in pool.requirements.iter().filter(|_| strict) {
             let values: BTreeSet<_> =
                 options.iter().filter_map(|(machine, it)| machine.label(it, &requirement.key)).collect();
             ensure!(
