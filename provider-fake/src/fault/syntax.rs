@@ -262,8 +262,23 @@ impl Fault {
     }
 
     fn check_action(&self) -> Result<(), String> {
-        let Some(pattern) = &self.matches.action else { return Ok(()) };
         let service = self.matches.service;
+        let is_at_launch = match &self.effect {
+            Effect::Instance(flaw) => *flaw != InstanceFault::StuckInShutdown,
+            effect => matches!(effect, Effect::Capacity(_) | Effect::Quota(_)),
+        };
+        let is_for_ec2 =
+            is_at_launch || self.matches.has_subject() || matches!(self.effect, Effect::Event { .. });
+        require(
+            !is_for_ec2 || service.is_none_or(|service| service == Service::Ec2),
+            "only EC2 has instances, zones, types and images to match",
+        )?;
+        let Some(pattern) = &self.matches.action else { return Ok(()) };
+        require(
+            !is_at_launch
+                || ["CreateFleet", "RunInstances"].iter().any(|launch| glob::matches(pattern, launch)),
+            "this effect is drawn at launch, so its `action` must match CreateFleet or RunInstances",
+        )?;
         let names = || {
             Service::ALL.into_iter().filter(|of| service.is_none_or(|s| s == *of)).flat_map(Service::actions)
         };

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::null_as_default;
 use crate::Span;
 
 /// The defaults for whatever a world leaves unsaid.
@@ -63,6 +64,7 @@ pub struct Nodes {
     /// Default: from the instance type.
     pub volume_attach_limit: Option<u32>,
     /// Taint keys that an agent on the node removes, and how long after launch.
+    #[serde(deserialize_with = "null_as_default")]
     pub startup_taints: BTreeMap<String, Span>,
 }
 
@@ -104,7 +106,9 @@ impl Default for ClientTokens {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Quotas {
+    #[serde(deserialize_with = "null_as_default")]
     pub on_demand: BTreeMap<QuotaGroup, u32>,
+    #[serde(deserialize_with = "null_as_default")]
     pub spot: BTreeMap<QuotaGroup, u32>,
 }
 

@@ -8,7 +8,7 @@ mod resources;
 use std::{collections::BTreeMap, path::Path, str::FromStr};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 pub use self::{behaviour::*, resources::*};
@@ -29,37 +29,50 @@ pub struct World {
     pub account: String,
     /// Create whatever the node classes and pools of the attached cluster select.
     pub adopt_manifests: bool,
+    #[serde(deserialize_with = "null_as_default")]
     pub cluster: Cluster,
     /// Default: the region's real zones. Zones that are listed all get a default subnet.
     pub zones: Option<Vec<String>>,
     /// Patterns that narrow the real catalogue. Default: all of it, or none if there are `instanceTypes`.
     pub catalog: Option<Vec<String>>,
     /// The world's own types.
+    #[serde(deserialize_with = "null_as_default")]
     pub instance_types: Vec<InstanceType>,
     /// Applied in order.
+    #[serde(deserialize_with = "null_as_default")]
     pub prices: Vec<Price>,
     /// Default: one in each of the first three zones, tagged `karpenter.sh/discovery: CLUSTER`.
     pub subnets: Option<Vec<Subnet>>,
     /// Default: one, named after the cluster and tagged like the subnets.
     pub security_groups: Option<Vec<SecurityGroup>>,
     /// The account's own. The public EKS images and their SSM parameters always exist.
+    #[serde(deserialize_with = "null_as_default")]
     pub images: Vec<Image>,
     /// SSM parameters, which can also override the public ones.
+    #[serde(deserialize_with = "null_as_default")]
     pub parameters: BTreeMap<String, String>,
     /// Default: `KarpenterNodeRole-CLUSTER`.
     pub roles: Option<Vec<Role>>,
+    #[serde(deserialize_with = "null_as_default")]
     pub instance_profiles: Vec<InstanceProfile>,
     /// SQS queues. Every queue gets every EC2 and health event. Default: one named after the cluster.
     pub queues: Option<Vec<String>>,
+    #[serde(deserialize_with = "null_as_default")]
     pub capacity_reservations: Vec<CapacityReservation>,
+    #[serde(deserialize_with = "null_as_default")]
     pub placement_groups: Vec<PlacementGroup>,
     /// Finite capacity. Everything else is unlimited.
+    #[serde(deserialize_with = "null_as_default")]
     pub pools: Vec<Pool>,
+    #[serde(deserialize_with = "null_as_default")]
     pub quotas: Quotas,
     /// An IAM policy document that authorises every call, but for those of a role with its own.
     pub policy: Option<Value>,
+    #[serde(deserialize_with = "null_as_default")]
     pub timing: Timing,
+    #[serde(deserialize_with = "null_as_default")]
     pub nodes: Nodes,
+    #[serde(deserialize_with = "null_as_default")]
     pub client_tokens: ClientTokens,
 }
 
@@ -180,4 +193,9 @@ pub(crate) fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Strin
         return Err(format!("the text is larger than {} MiB", MAX_FILE_BYTES >> 20));
     }
     serde_saphyr::from_multiple(text).map_err(|error| error.to_string())
+}
+
+/// Templating tools write a list or map that has no entries as null.
+fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
 }

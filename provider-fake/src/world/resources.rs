@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::null_as_default;
 use crate::{CapacityType, Tags};
 
 /// What EKS reports.
@@ -133,6 +134,7 @@ pub struct Image {
     pub windows: bool,
     /// Its instances boot and never register.
     pub never_joins: bool,
+    #[serde(deserialize_with = "null_as_default")]
     pub tags: Tags,
 }
 
@@ -183,7 +185,7 @@ pub struct CapacityReservation {
     pub interruptible: bool,
     #[schemars(with = "Option<String>")]
     pub ends: Option<Timestamp>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub tags: Tags,
 }
 
@@ -196,7 +198,7 @@ pub struct PlacementGroup {
     pub strategy: PlacementStrategy,
     /// For the `partition` strategy. Default: 2.
     pub partitions: Option<u32>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub tags: Tags,
 }
 

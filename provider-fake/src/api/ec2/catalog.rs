@@ -200,7 +200,8 @@ fn write_devices<'a>(xml: &'a mut Xml, kind: &InstanceType) -> &'a mut Xml {
             .put("totalGpuMemoryInMiB", total(gpu))
     })
     .maybe_node("inferenceAcceleratorInfo", inferentia, |xml, chip| {
-        xml.list("accelerators", [chip], |xml, chip| device(xml, chip).put("manufacturer", "AWS"))
+        // The one EC2 list here whose members are not called `item`.
+xml.node("accelerators", |xml| xml.node("member", |xml| device(xml, chip).put("manufacturer", "AWS")))
     })
     .maybe_node("neuronInfo", kind.neuron.as_ref(), |xml, chip| {
         xml.list("neuronDevices", [chip], |xml, chip| {

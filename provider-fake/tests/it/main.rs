@@ -1,0 +1,16 @@
+//! The fake cloud, tested from outside.
+#![allow(clippy::unwrap_used)]
+
+mod browser;
+mod clients;
+mod control;
+mod dns;
+mod faults;
+mod fleets;
+mod identity;
+mod instances;
+mod properties;
+mod queues;
+mod support;
+mod tokens;
+mod worlds;
