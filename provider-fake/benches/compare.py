@@ -26,6 +26,9 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
     "AWS_ACCESS_KEY_ID": "fake",
     "AWS_SECRET_ACCESS_KEY": "fake",
     "AWS_EC2_METADATA_DISABLED": "true",
+    # Or ministack would open a second port, and remove containers that it takes for its own.
+    "IOT_MTLS_ENABLED": "0",
+    "DOCKER_HOST": "unix:///nonexistent",
 }
 VERSIONS = {"ec2": "2016-11-15", "sts": "2011-06-15"}
 SECONDS_PER_CALL = 1.5

@@ -51,6 +51,12 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    // Tells, for one, why an instance does not join the cluster.
+    tracing_subscriber::fmt()
+        .with_env_filter("tenon_provider_fake=warn")
+        .with_ansi(false)
+        .with_writer(std::io::stderr)
+        .init();
     let mut world = args.world.as_ref().map(World::load).transpose()?.unwrap_or_default();
     if let Some(name) = &args.cluster_name {
         world.cluster.name.clone_from(name);
