@@ -95,7 +95,11 @@ def receive(connection: socket.socket) -> bytes:
 def serve(command: list[str]) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    own = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "GATEWAY_PORT": str(port), "BIND_HOST": "127.0.0.1"}
+    own = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "GATEWAY_PORT": str(port),
+        "BIND_HOST": "127.0.0.1",
+    }
     words, quiet = [word.format(port=port) for word in command], subprocess.DEVNULL
     start = time.perf_counter()
     with subprocess.Popen(words, env=ENVIRONMENT | own, stdout=quiet, stderr=quiet) as process:
@@ -113,7 +117,11 @@ def serve(command: list[str]) -> Iterator[Server]:
 
 
 def launch(server: Server, count: int, group: str) -> Form:
-    images = {"Action": "DescribeImages", "Filter.1.Name": "architecture", "Filter.1.Value.1": "x86_64"}
+    images = {
+        "Action": "DescribeImages",
+        "Filter.1.Name": "architecture",
+        "Filter.1.Value.1": "x86_64",
+    }
     return {
         "Action": "RunInstances",
         "ImageId": server.find("imageId", images)[0],
@@ -135,7 +143,12 @@ def lookups(server: Server) -> dict[str, Form]:
             "Filter.1.Name": "tag:group",
             "Filter.1.Value.1": "needle",
         },
-        "CreateTags": {"Action": "CreateTags", "ResourceId.1": one, "Tag.1.Key": "k", "Tag.1.Value": "v"},
+        "CreateTags": {
+            "Action": "CreateTags",
+            "ResourceId.1": one,
+            "Tag.1.Key": "k",
+            "Tag.1.Value": "v",
+        },
     }
 
 
@@ -145,8 +158,14 @@ def measure(command: list[str]) -> dict[str, float]:
         [gone, *_] = server.find("instanceId", launch(server, 100, "haystack"))
         calls = lookups(server) | {
             "DescribeSubnets": {"Action": "DescribeSubnets"},
-            "DescribeInstanceTypes, one": {"Action": "DescribeInstanceTypes", "InstanceType.1": "m5.large"},
-            "TerminateInstances": {"Action": "TerminateInstances", "InstanceId.1": gone},
+            "DescribeInstanceTypes, one": {
+                "Action": "DescribeInstanceTypes",
+                "InstanceType.1": "m5.large",
+            },
+            "TerminateInstances": {
+                "Action": "TerminateInstances",
+                "InstanceId.1": gone,
+            },
         }
         figures["GetCallerIdentity, µs"] = server.median_microseconds("sts", {"Action": "GetCallerIdentity"})
         figures |= {f"{name}, µs": server.median_microseconds("ec2", form) for name, form in calls.items()}
@@ -170,7 +189,10 @@ def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     fake = [*sys.argv[1:], "--listen=127.0.0.1:{port}"]
-    peers = {"ministack": ["ministack"], "moto": ["moto_server", "--host=127.0.0.1", "--port={port}"]}
+    peers = {
+        "ministack": ["ministack"],
+        "moto": ["moto_server", "--host=127.0.0.1", "--port={port}"],
+    }
     own, others = measure(fake), {}
     for name, command in peers.items():
         if shutil.which(command[0]):

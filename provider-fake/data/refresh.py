@@ -109,7 +109,13 @@ def zone_rows(names: list[str]) -> list[list[object]]:
         known = {zone.name: zone.zone_id for zone in RegionsAndZonesBackend.zones.get(region, [])}
         for zone in sorted({zone for zone, _ in offered if zone[:-1] == region}):
             bits = sum(1 << index for index, name in enumerate(names) if (zone, name) in offered)
-            rows.append([zone, known.get(zone, ""), bits.to_bytes((len(names) + 7) // 8, "little").hex()])
+            rows.append(
+                [
+                    zone,
+                    known.get(zone, ""),
+                    bits.to_bytes((len(names) + 7) // 8, "little").hex(),
+                ]
+            )
     return rows
 
 

@@ -226,6 +226,24 @@ pub struct Call {
 }
 
 impl Call {
+    /// With nothing known yet of its outcome.
+    pub(crate) fn new(service: Service, action: String, body: Bytes) -> Self {
+        Self {
+            sequence: 0,
+            at: Timestamp::UNIX_EPOCH,
+            service,
+            action,
+            dry_run: false,
+            status: None,
+            error: None,
+            client_token: None,
+            instances: Vec::new(),
+            faults: Vec::new(),
+            delay_ms: 0,
+            body,
+        }
+    }
+
     /// The request as a tree: `Filter.1.Value.2=x` is at `["Filter"][0]["Value"][1]`, and the values of
     /// query protocols are all strings. Null for STS, whose requests hold tokens.
     pub fn parameters(&self) -> Value {

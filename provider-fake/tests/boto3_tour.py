@@ -61,7 +61,11 @@ def identity() -> None:
     policy = {"Statement": {"Effect": "Allow", "Action": "ec2:DescribeVpcs", "Resource": "*"}}
     iam.put_role_policy(RoleName="r", PolicyName="p", PolicyDocument=json.dumps(policy))
     keys = sts.assume_role(RoleArn=arn, RoleSessionName="me")["Credentials"]
-    limited = client("ec2", aws_access_key_id=keys["AccessKeyId"], aws_secret_access_key=keys["SecretAccessKey"])
+    limited = client(
+        "ec2",
+        aws_access_key_id=keys["AccessKeyId"],
+        aws_secret_access_key=keys["SecretAccessKey"],
+    )
     limited.describe_vpcs()
     assert refusal(limited.describe_subnets) == (403, "UnauthorizedOperation")
     sts.assume_role_with_web_identity(RoleArn=arn + "2", RoleSessionName="me", WebIdentityToken="token")
@@ -69,9 +73,15 @@ def identity() -> None:
 
     profile = {"InstanceProfileName": "p"}
     iam.create_instance_profile(Path="/a/", **profile)
-    assert refusal(iam.create_instance_profile, **profile) == (409, "EntityAlreadyExists")
+    assert refusal(iam.create_instance_profile, **profile) == (
+        409,
+        "EntityAlreadyExists",
+    )
     iam.add_role_to_instance_profile(RoleName="r", **profile)
-    assert refusal(iam.add_role_to_instance_profile, RoleName="r", **profile) == (409, "LimitExceeded")
+    assert refusal(iam.add_role_to_instance_profile, RoleName="r", **profile) == (
+        409,
+        "LimitExceeded",
+    )
     assert refusal(iam.delete_instance_profile, **profile) == (409, "DeleteConflict")
     iam.tag_instance_profile(Tags=TAGS, **profile)
     assert iam.get_instance_profile(**profile)["InstanceProfile"]["Tags"] == TAGS
@@ -87,25 +97,56 @@ def identity() -> None:
 def catalogue(ec2: Any) -> None:
     assert ec2.describe_regions()["Regions"][0]["RegionName"] == "us-east-1"
     assert len(ec2.describe_availability_zones()["AvailabilityZones"]) == 6
-    names = ["m5.large", "m5.metal", "p5.48xlarge", "inf2.xlarge", "c7gd.large", "mac2.metal", "t1.micro"]
-    types = {kind["InstanceType"]: kind for kind in ec2.describe_instance_types(InstanceTypes=names)["InstanceTypes"]}
+    names = [
+        "m5.large",
+        "m5.metal",
+        "p5.48xlarge",
+        "inf2.xlarge",
+        "c7gd.large",
+        "mac2.metal",
+        "t1.micro",
+    ]
+    types = {
+        kind["InstanceType"]: kind
+        for kind in ec2.describe_instance_types(InstanceTypes=names)["InstanceTypes"]
+    }
     assert types["p5.48xlarge"]["GpuInfo"]["Gpus"][0]["Count"] == 8
     family = [{"Name": "instance-type", "Values": ["m5.*"]}]
-    by_zone = {"LocationType": "availability-zone", "Filters": family, "PaginationConfig": {"PageSize": 7}}
+    by_zone = {
+        "LocationType": "availability-zone",
+        "Filters": family,
+        "PaginationConfig": {"PageSize": 7},
+    }
     offerings = everything(ec2, "describe_instance_type_offerings", "InstanceTypeOfferings", **by_zone)
-    prices = everything(ec2, "describe_spot_price_history", "SpotPriceHistory", Filters=family, MaxResults=7)
+    prices = everything(
+        ec2,
+        "describe_spot_price_history",
+        "SpotPriceHistory",
+        Filters=family,
+        MaxResults=7,
+    )
     assert len(offerings) == len(prices) == 9 * 5
 
     terms = {"instanceType": "m5.large", "tenancy": "Shared", "regionCode": "us-east-1"}
     filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in terms.items()]
-    [product] = everything(client("pricing"), "get_products", "PriceList", ServiceCode="AmazonEC2", Filters=filters)
+    [product] = everything(
+        client("pricing"),
+        "get_products",
+        "PriceList",
+        ServiceCode="AmazonEC2",
+        Filters=filters,
+    )
     [offer] = json.loads(product)["terms"]["OnDemand"].values()
     assert [float(rate["pricePerUnit"]["USD"]) for rate in offer["priceDimensions"].values()] == [0.096]
 
 
 def own_world(ec2: Any) -> None:
     vpc = ec2.create_vpc(CidrBlock="172.16.0.0/16", TagSpecifications=tagged("vpc"))["Vpc"]["VpcId"]
-    place = {"VpcId": vpc, "CidrBlock": "172.16.0.0/28", "AvailabilityZone": "us-east-1b"}
+    place = {
+        "VpcId": vpc,
+        "CidrBlock": "172.16.0.0/28",
+        "AvailabilityZone": "us-east-1b",
+    }
     subnet = ec2.create_subnet(**place)["Subnet"]["SubnetId"]
     assert refusal(ec2.create_subnet, **place) == (400, "InvalidSubnet.Conflict")
     group = ec2.create_security_group(GroupName="g", Description=TEXT, VpcId=vpc)["GroupId"]
@@ -114,7 +155,11 @@ def own_world(ec2: Any) -> None:
     assert ec2.describe_images(Owners=["self"])["Images"][0]["Tags"] == TAGS
     ec2.create_placement_group(GroupName="racks", Strategy="partition")
     assert ec2.describe_placement_groups()["PlacementGroups"][0]["PartitionCount"] == 2
-    held = {"InstanceType": "m5.large", "InstancePlatform": "Linux/UNIX", "AvailabilityZone": "us-east-1b"}
+    held = {
+        "InstanceType": "m5.large",
+        "InstancePlatform": "Linux/UNIX",
+        "AvailabilityZone": "us-east-1b",
+    }
     reservation = ec2.create_capacity_reservation(InstanceCount=1, **held)["CapacityReservation"]
 
     launch(ec2, subnet, template(ec2, image, group))
@@ -155,17 +200,30 @@ def template(ec2: Any, image: str, group: str) -> dict[str, str]:
 
 def launch(ec2: Any, subnet: str, specification: dict[str, str]) -> None:
     inject(match={"instanceType": "c5.large"}, error="InsufficientInstanceCapacity")
-    overrides = [{"InstanceType": kind, "SubnetId": subnet, "Priority": 0.5} for kind in ("c5.large", "r5.4xlarge")]
+    overrides = [
+        {"InstanceType": kind, "SubnetId": subnet, "Priority": 0.5} for kind in ("c5.large", "r5.4xlarge")
+    ]
     fleet = ec2.create_fleet(
         Type="instant",
         LaunchTemplateConfigs=[{"LaunchTemplateSpecification": specification, "Overrides": overrides}],
-        TargetCapacitySpecification={"TotalTargetCapacity": 1, "DefaultTargetCapacityType": "spot"},
+        TargetCapacitySpecification={
+            "TotalTargetCapacity": 1,
+            "DefaultTargetCapacityType": "spot",
+        },
     )
-    assert [pool["LaunchTemplateAndOverrides"]["Overrides"] for pool in fleet["Errors"] + fleet["Instances"]] == overrides
+    assert [
+        pool["LaunchTemplateAndOverrides"]["Overrides"] for pool in fleet["Errors"] + fleet["Instances"]
+    ] == overrides
 
     # The SDK's retry carries the same token, so the lost reply costs no second instance.
     inject(match={"action": "RunInstances"}, reply="lose", times=1)
-    run = {"LaunchTemplate": specification, "InstanceType": "m5.large", "SubnetId": subnet, "MinCount": 1, "MaxCount": 1}
+    run = {
+        "LaunchTemplate": specification,
+        "InstanceType": "m5.large",
+        "SubnetId": subnet,
+        "MinCount": 1,
+        "MaxCount": 1,
+    }
     assert refusal(ec2.run_instances, DryRun=True, **run) == (412, "DryRunOperation")
     one = ec2.run_instances(**run)["Instances"][0]["InstanceId"]
     ec2.get_waiter("instance_running").wait(InstanceIds=[one])
@@ -175,17 +233,27 @@ def launch(ec2: Any, subnet: str, specification: dict[str, str]) -> None:
     inject(match={"instanceId": one}, event="scheduledMaintenance")
     inject(match={"instanceId": one}, event="instanceStatusFailed")
     [status] = ec2.describe_instance_status(InstanceIds=[one])["InstanceStatuses"]
-    assert (status["InstanceStatus"]["Status"], status["Events"][0]["Code"]) == ("impaired", "instance-stop")
+    assert (status["InstanceStatus"]["Status"], status["Events"][0]["Code"]) == (
+        "impaired",
+        "instance-stop",
+    )
     ec2.create_tags(Resources=[one, subnet], Tags=[{"Key": "k", "Value": "v"}])
     ec2.delete_tags(Resources=[one], Tags=[{"Key": "k"}])
-    assert [tag["ResourceId"] for tag in ec2.describe_tags(Filters=[{"Name": "key", "Values": ["k"]}])["Tags"]] == [subnet]
+    assert [
+        tag["ResourceId"] for tag in ec2.describe_tags(Filters=[{"Name": "key", "Values": ["k"]}])["Tags"]
+    ] == [subnet]
     user_data = ec2.describe_instance_attribute(InstanceId=one, Attribute="userData")["UserData"]["Value"]
     assert base64.b64decode(user_data).decode() == TEXT
 
     ec2.stop_instances(InstanceIds=[one])
-    assert ec2.start_instances(InstanceIds=[one])["StartingInstances"][0]["PreviousState"]["Name"] == "stopped"
+    assert (
+        ec2.start_instances(InstanceIds=[one])["StartingInstances"][0]["PreviousState"]["Name"] == "stopped"
+    )
     ec2.modify_instance_attribute(InstanceId=one, DisableApiTermination={"Value": True})
-    assert refusal(ec2.terminate_instances, InstanceIds=[one]) == (400, "OperationNotPermitted")
+    assert refusal(ec2.terminate_instances, InstanceIds=[one]) == (
+        400,
+        "OperationNotPermitted",
+    )
     ec2.modify_instance_attribute(InstanceId=one, DisableApiTermination={"Value": False})
     ec2.terminate_instances(InstanceIds=[one, spot["InstanceId"]])
     ec2.get_waiter("instance_terminated").wait(InstanceIds=[one])
@@ -198,7 +266,10 @@ def parameters(ec2: Any) -> None:
     assert ec2.describe_images(ImageIds=[image])["Images"][0]["Architecture"] == "arm64"
     ssm.put_parameter(Name="/mine", Value=TEXT, Type="String")
     found = ssm.get_parameters(Names=["/mine", "/other"])
-    assert (found["Parameters"][0]["Value"], found["InvalidParameters"]) == (TEXT, ["/other"])
+    assert (found["Parameters"][0]["Value"], found["InvalidParameters"]) == (
+        TEXT,
+        ["/other"],
+    )
     ssm.delete_parameter(Name="/mine")
     assert refusal(ssm.get_parameter, Name="/mine") == (400, "ParameterNotFound")
 
@@ -209,23 +280,37 @@ def queues() -> None:
     assert [sqs.get_queue_url(QueueName="q")["QueueUrl"]] == sqs.list_queues(QueueNamePrefix="q")["QueueUrls"]
     for _ in range(3):
         sqs.send_message(MessageBody=TEXT, **queue)
-    first, second, third = sqs.receive_message(MaxNumberOfMessages=10, AttributeNames=["All"], **queue)["Messages"]
+    first, second, third = sqs.receive_message(MaxNumberOfMessages=10, AttributeNames=["All"], **queue)[
+        "Messages"
+    ]
     assert first["Body"] == TEXT and first["Attributes"]["ApproximateReceiveCount"] == "1"
     sqs.delete_message(ReceiptHandle=first["ReceiptHandle"], **queue)
-    entries = [{"Id": "good", "ReceiptHandle": second["ReceiptHandle"]}, {"Id": "bad", "ReceiptHandle": "x"}]
+    entries = [
+        {"Id": "good", "ReceiptHandle": second["ReceiptHandle"]},
+        {"Id": "bad", "ReceiptHandle": "x"},
+    ]
     assert [entry["Id"] for entry in sqs.delete_message_batch(Entries=entries, **queue)["Failed"]] == ["bad"]
     sqs.change_message_visibility(ReceiptHandle=third["ReceiptHandle"], VisibilityTimeout=0, **queue)
-    assert sqs.get_queue_attributes(AttributeNames=["All"], **queue)["Attributes"]["ApproximateNumberOfMessages"] == "1"
+    assert (
+        sqs.get_queue_attributes(AttributeNames=["All"], **queue)["Attributes"]["ApproximateNumberOfMessages"]
+        == "1"
+    )
     sqs.purge_queue(**queue)
     sqs.delete_queue(**queue)
-    assert refusal(sqs.get_queue_url, QueueName="q") == (400, "AWS.SimpleQueueService.NonExistentQueue")
+    assert refusal(sqs.get_queue_url, QueueName="q") == (
+        400,
+        "AWS.SimpleQueueService.NonExistentQueue",
+    )
 
 
 def cluster() -> None:
     eks = client("eks")
     [name] = eks.list_clusters()["clusters"]
     arn = eks.describe_cluster(name=name)["cluster"]["arn"]
-    assert refusal(eks.describe_cluster, name="other") == (404, "ResourceNotFoundException")
+    assert refusal(eks.describe_cluster, name="other") == (
+        404,
+        "ResourceNotFoundException",
+    )
     inject(match={"zone": "us-east-1a"}, outage=True)
     [shift] = client("arc-zonal-shift").get_managed_resource(resourceIdentifier=arn)["zonalShifts"]
     assert (shift["awayFrom"], shift["resourceIdentifier"]) == ("use1-az6", arn)

@@ -21,7 +21,12 @@ SCALARS = {
     "timestamp": r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z",
     "string": "(?s).*",
 }
-JSON_TYPES: dict[str, Any] = {"boolean": bool, "integer": int, "long": int, "string": str}
+JSON_TYPES: dict[str, Any] = {
+    "boolean": bool,
+    "integer": int,
+    "long": int,
+    "string": str,
+}
 
 
 def check_reply(operation: OperationModel, body: bytes) -> None:
@@ -35,7 +40,9 @@ def check_reply(operation: OperationModel, body: bytes) -> None:
     envelope = ("requestId", "ResponseMetadata") + (("return",) if shape is None else ())
     children = [child for child in root if name_of(child) not in envelope]
     if protocol == "query" and shape is not None:
-        assert [name_of(child) for child in children] == [shape.serialization["resultWrapper"]], operation.name
+        assert [name_of(child) for child in children] == [shape.serialization["resultWrapper"]], (
+            operation.name
+        )
         children = list(children[0])
     if shape is None:
         assert not children, f"{operation.name} has no result"
@@ -52,7 +59,9 @@ def members(shape: Any, present: list[str], path: str) -> dict[str, Shape]:
     wire = {key: member.serialization.get("name", key) for key, member in shape.members.items()}
     assert len(set(present)) == len(present), f"{path} repeats a member: {present}"
     assert not set(present) - set(wire.values()), f"{path} has no {set(present) - set(wire.values())}"
-    assert all(wire[key] in present for key in shape.required_members), f"{path} needs {shape.required_members}"
+    assert all(wire[key] in present for key in shape.required_members), (
+        f"{path} needs {shape.required_members}"
+    )
     return {wire[key]: member for key, member in shape.members.items()}
 
 
@@ -67,7 +76,9 @@ def check_xml(shape: Any, element: ElementTree.Element, path: str) -> None:
         check_members(shape, list(element), path)
     elif shape.type_name == "list":
         for item in element:
-            assert name_of(item) == shape.member.serialization.get("name", "member"), f"{path}: {name_of(item)}"
+            assert name_of(item) == shape.member.serialization.get("name", "member"), (
+                f"{path}: {name_of(item)}"
+            )
             check_xml(shape.member, item, f"{path}[]")
     else:
         text = element.text or ""
@@ -95,4 +106,6 @@ def check_json(shape: Any, value: Any, path: str) -> None:
 
 def check_enum(shape: Shape, value: object, path: str) -> None:
     allowed = shape.metadata.get("enum")
-    assert not allowed or shape.name in OPEN_ENUMS or value in allowed, f"{path}: {value!r} is not in {allowed}"
+    assert not allowed or shape.name in OPEN_ENUMS or value in allowed, (
+        f"{path}: {value!r} is not in {allowed}"
+    )

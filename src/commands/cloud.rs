@@ -64,6 +64,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let faults = args.faults.as_ref().map(Fault::load_all).transpose()?.unwrap_or_default();
     let client = cluster(&args).await?;
     let token = std::env::var("TENON_FAKE_TOKEN").ok();
+    if !args.listen.ip().is_loopback() && token.as_deref().is_none_or(str::is_empty) {
+        eprintln!(
+            "note: the control API and the live page are off; set TENON_FAKE_TOKEN to use them off loopback"
+        );
+    }
     let listen = Listen { http: args.listen, dns: args.dns_listen, advertise: args.advertise, token };
     let builder = FakeCloud::builder().world(world).faults(faults).profile(args.profile).seed(args.seed);
     let cloud = builder.listen(listen).start().await?;

@@ -26,6 +26,12 @@ pub(super) fn authorize(state: &State, request: &Request) -> Outcome<()> {
     }
     let mut needs = Needs { state, request, accesses: Vec::new() };
     needs.gather();
+    // A resource that is gone has no tags to judge. The call is told that it is gone, or no clean-up could
+    // be repeated under a scoped policy; but only if the action is allowed on something.
+    let action = format!("{}:{}", request.service, request.operation.name);
+    if needs.accesses.is_empty() && !policies.iter().any(|policy| policy.ever_allows(&action)) {
+        needs.need(&action, "*".into(), Vec::new());
+    }
     for access in needs.accesses {
         let Access { action, resource, .. } = &access;
         let why = match policies.iter().map(|policy| policy.judge(&access)).max() {
@@ -163,12 +169,8 @@ impl Needs<'_> {
         let keys =
             ["InstanceId", "ResourceId", "VpcId", "SubnetId", "GroupId", "ImageId", "CapacityReservationId"];
         let template = self.state.templates.named_by(params).map(|template| template.id.as_str());
-        // A template that is gone is reported as such, or no clean-up could be repeated under a scoped policy.
-        if template.is_err() && action.contains("LaunchTemplate") {
-            return;
-        }
         let ids: Vec<&str> = keys.iter().flat_map(|key| params.texts(key)).chain(template.ok()).collect();
-        if ids.is_empty() {
+        if ids.is_empty() && !action.contains("LaunchTemplate") {
             self.need(action, "*".into(), context.clone());
         }
         for id in ids.into_iter().filter(|id| ec2::tags_of(self.state, id).is_some()) {

@@ -93,8 +93,15 @@ const CODES: &[(&str, u16, &str)] = &[
     ("VcpuLimitExceeded", 400, "You have requested more vCPU capacity than your current vCPU limit allows for the instance bucket that the specified instance type belongs to."),
 ];
 
+/// Further 400s, listed so that a near miss of one is taken for a slip.
+const OTHER_CODES: &str = "IdempotentInstanceTerminated IncorrectInstanceState InvalidAction InvalidAMIID.Malformed \
+    InvalidAMIID.Unavailable InvalidFleetConfig InvalidInstanceID.Malformed InvalidLaunchTemplateId.NotFound \
+    InvalidLaunchTemplateName.AlreadyExistsException InvalidParameter InvalidParameterCombination \
+    InvalidUserData.Malformed MaxTemplateLimitExceeded MissingParameter OperationNotPermitted ParameterNotFound \
+    QueueDoesNotExist TagLimitExceeded ValidationError ValidationException VolumeLimitExceeded";
+
 pub(crate) fn known_codes() -> impl Iterator<Item = &'static str> {
-    CODES.iter().map(|(code, ..)| *code).chain(CAPACITY_CODES.iter().copied())
+    CODES.iter().map(|(code, ..)| *code).chain(CAPACITY_CODES.iter().copied()).chain(OTHER_CODES.split(' '))
 }
 
 fn usual(code: &str) -> (u16, &'static str) {

@@ -4,7 +4,7 @@ use std::{fmt::Display, ops::RangeInclusive, str::FromStr};
 
 use serde_json::{Map, Value};
 
-use super::{error::Outcome, fail};
+use super::{error::Outcome, fail, xml::is_xml_character};
 
 const MAX_DEPTH: usize = 16;
 
@@ -36,10 +36,6 @@ pub(super) fn parse_form(form: &[u8]) -> Outcome<Value> {
     }
     number_lists(&mut root);
     Ok(root)
-}
-
-fn is_xml_character(character: char) -> bool {
-    matches!(character, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..)
 }
 
 /// Turns each object whose keys are all numbers into an array.

@@ -80,6 +80,12 @@ impl Policy {
         if statements.is_empty() { Err("a policy needs a `Statement`".into()) } else { Ok(Self(statements)) }
     }
 
+    /// Whether it allows the action on anything, under any conditions.
+    pub(super) fn ever_allows(&self, action: &str) -> bool {
+        let action = action.to_ascii_lowercase();
+        self.0.iter().any(|statement| statement.allows && statement.actions.cover(&action))
+    }
+
     /// A deny beats an allow.
     pub(super) fn judge(&self, access: &Access) -> Verdict {
         let action = access.action.to_ascii_lowercase();

@@ -18,13 +18,21 @@ struct Escaping<'a>(&'a mut String);
 impl Write for Escaping<'_> {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         let escaped = quick_xml::escape::partial_escape(text);
-        // A parser would turn a bare carriage return into a line feed.
-        if escaped.contains('\r') {
-            self.0.write_str(&escaped.replace('\r', "&#13;"))
-        } else {
-            self.0.write_str(&escaped)
+        if escaped.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return self.0.write_str(&escaped);
         }
+        escaped.chars().try_for_each(|character| match character {
+            // A parser would turn a bare carriage return into a line feed.
+            '\r' => self.0.write_str("&#13;"),
+            _ if is_xml_character(character) => self.0.write_char(character),
+            _ => self.0.write_char(char::REPLACEMENT_CHARACTER),
+        })
     }
+}
+
+/// Calls that hold any other character are refused, but a world can have one.
+pub(super) fn is_xml_character(character: char) -> bool {
+    matches!(character, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..)
 }
 
 impl Xml {

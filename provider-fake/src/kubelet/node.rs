@@ -309,9 +309,14 @@ impl Kubelet {
     }
 
     async fn renew_lease(&mut self, now: Timestamp) -> Done {
-        self.cluster
-            .patch(&format!("{LEASES}/{}", self.plan.name), &json!({"spec": self.lease_spec(now)}))
-            .await?;
+        let (path, patch) = (format!("{LEASES}/{}", self.plan.name), json!({"spec": self.lease_spec(now)}));
+        match self.cluster.patch(&path, &patch).await {
+            // A Lease goes with its Node. If only the Lease has gone, it is made again.
+            Err(Failure::Gone) => {
+                return self.cluster.get(&self.path()).await.map(|_| self.is_announced = false);
+            }
+            result => result?,
+        }
         // After a lapse the node controller may have marked the node unknown.
         if self.options.lease_interval.is_some()
             && self.lease.0 + Duration::from_secs(LEASE_SECONDS as u64) < self.shared.now()

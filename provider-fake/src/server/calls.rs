@@ -44,23 +44,6 @@ pub(super) fn host_of<B>(request: &http::Request<B>) -> Option<String> {
 struct Entry(Call);
 
 impl Entry {
-    fn new(service: Service, action: String, body: Bytes) -> Self {
-        Self(Call {
-            sequence: 0,
-            at: jiff::Timestamp::UNIX_EPOCH,
-            service,
-            action,
-            dry_run: false,
-            status: None,
-            error: None,
-            client_token: None,
-            instances: Vec::new(),
-            faults: Vec::new(),
-            delay_ms: 0,
-            body,
-        })
-    }
-
     /// Runs one step of the call, and notes the faults that hit it there.
     fn step<T>(&mut self, shared: &Shared, step: impl FnOnce(&mut State) -> T) -> T {
         shared.with(|state| {
@@ -90,7 +73,7 @@ impl Shared {
             Ok(request) => self.call(&request, http.body().clone()).await?,
             Err(unroutable) => self.with(|state| {
                 let response = unroutable.error.to_response(unroutable.service, &state.chatter.uuid());
-                let mut entry = Entry::new(unroutable.service, unroutable.action, Bytes::new());
+                let mut entry = Entry(Call::new(unroutable.service, unroutable.action, Bytes::new()));
                 (entry.0.status, entry.0.error) =
                     (Some(response.status().as_u16()), Some(unroutable.error.code));
                 entry.record(state);
@@ -105,7 +88,7 @@ impl Shared {
     }
 
     async fn call(&self, request: &Request, body: Bytes) -> Result<Response<Bytes>, ConnectionDropped> {
-        let mut entry = Entry::new(request.service, request.operation.name.into(), body);
+        let mut entry = Entry(Call::new(request.service, request.operation.name.into(), body));
         entry.0.dry_run = request.is_dry_run();
         entry.0.client_token =
             request.params().text("ClientToken").map(|token| token.chars().take(128).collect());
@@ -149,7 +132,7 @@ impl Shared {
     /// Whether a name resolves to the cloud. No query is ever forwarded.
     pub async fn resolve(&self, host: &str) -> Result<(), DnsFault> {
         let host = host.trim_end_matches('.').to_ascii_lowercase();
-        let mut entry = Entry::new(Service::Dns, host.clone(), Bytes::new());
+        let mut entry = Entry(Call::new(Service::Dns, host.clone(), Bytes::new()));
         let (delays, failure) = entry.step(self, |state| {
             let delays = state.faults.draw_all(state.now, |injected| match injected.fault.effect {
                 Effect::Latency(latency)

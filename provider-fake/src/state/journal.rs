@@ -7,6 +7,7 @@ use bytes::Bytes;
 use crate::{Call, Service};
 
 const MAX_ENTRIES: usize = 50_000;
+const MAX_INSTANCE_IDS: usize = 1_000_000;
 /// The oldest entries lose their parameters first, and keep the rest.
 const MAX_BODY_BYTES: usize = 16 << 20;
 
@@ -15,6 +16,7 @@ pub(crate) struct Journal {
     entries: VecDeque<Call>,
     last: u64,
     body_bytes: usize,
+    instance_ids: usize,
     /// Entries up to this sequence number have no parameters.
     stripped: u64,
     pub counts: BTreeMap<String, u64>,
@@ -37,9 +39,13 @@ impl Journal {
         call.body =
             if call.service == Service::Sts { Bytes::new() } else { Bytes::copy_from_slice(&call.body) };
         self.body_bytes += call.body.len();
+        self.instance_ids += call.instances.len();
         self.entries.push_back(call);
-        if self.entries.len() > MAX_ENTRIES {
-            self.body_bytes -= self.entries.pop_front().map_or(0, |oldest| oldest.body.len());
+        while (self.entries.len() > MAX_ENTRIES || self.instance_ids > MAX_INSTANCE_IDS)
+            && let Some(oldest) = self.entries.pop_front()
+        {
+            self.body_bytes -= oldest.body.len();
+            self.instance_ids -= oldest.instances.len();
         }
         while self.body_bytes > MAX_BODY_BYTES {
             let index = self.index_after(self.stripped);
@@ -62,5 +68,23 @@ impl Journal {
 
     fn index_after(&self, sequence: u64) -> usize {
         self.entries.partition_point(|call| call.sequence <= sequence)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_drops_old_parameters_first_and_then_old_entries() {
+        let mut journal = Journal::default();
+        let mut record =
+            |bytes: usize| journal.record(Call::new(Service::Ec2, String::new(), vec![0; bytes].into()));
+        (0..MAX_ENTRIES).for_each(|_| record(1));
+        (0..3).for_each(|_| record(MAX_BODY_BYTES / 2));
+        let sizes: Vec<usize> = journal.since(0).map(|call| call.body.len()).collect();
+        assert_eq!((sizes.len(), sizes.iter().sum()), (MAX_ENTRIES, MAX_BODY_BYTES));
+        assert_eq!(journal.since(0).next().map(|call| call.sequence), Some(4));
+        assert_eq!(journal.since(MAX_ENTRIES as u64).count(), 3);
     }
 }

@@ -5,7 +5,7 @@ use super::{
     machines::{Reason, Serial},
 };
 use crate::{
-    Effect, InstanceState, Service, Span, Terminator,
+    CapacityType, Effect, InstanceState, Service, Span, Terminator,
     fault::{InstanceFault, active::CallKind},
 };
 
@@ -57,7 +57,16 @@ impl State {
     }
 
     pub(super) fn reclaim(&mut self, serial: Serial) {
-        self.terminate(serial, Terminator::Interruption, Reason::SPOT);
+        let is_spot =
+            self.machines.get(serial).is_some_and(|it| it.record.capacity_type == CapacityType::Spot);
+        self.terminate(serial, Terminator::Interruption, if is_spot { Reason::SPOT } else { Reason::SERVER });
+    }
+
+    /// A stop in the meantime has moved the instance to other hardware.
+    pub(super) fn retire(&mut self, serial: Serial) {
+        if self.machines.get(serial).is_some_and(|machine| machine.retires_at == Some(self.now)) {
+            self.stop(serial, Reason::SCHEDULED_STOP);
+        }
     }
 
     pub(crate) fn stop(&mut self, serial: Serial, reason: Reason) {

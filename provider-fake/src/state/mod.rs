@@ -195,7 +195,7 @@ impl State {
                 Timer::Settle(serial) => self.settle(serial),
                 Timer::Forget(serial) => self.machines.forget(serial),
                 Timer::Reclaim(serial) => self.reclaim(serial),
-                Timer::Retire(serial) => self.stop(serial, machines::Reason::SCHEDULED_STOP),
+                Timer::Retire(serial) => self.retire(serial),
                 Timer::FaultStarts(id) => self.start_fault(id),
                 Timer::FaultEnds(id) => self.lift_fault(id),
                 Timer::Wake => {}

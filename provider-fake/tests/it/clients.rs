@@ -62,7 +62,7 @@ async fn the_cli_launches_sees_faults_and_prints_a_world_that_loads() {
         "iam list-roles",
         "eks describe-cluster --name prod",
     ];
-    let printed = futures::future::try_join_all(commands.map(|command| cli(command))).await.unwrap();
+    let printed = futures::future::try_join_all(commands.map(&cli)).await.unwrap();
     let copy: World = printed.concat().parse().unwrap();
     assert_eq!(
         (copy.region.as_str(), copy.account.as_str(), &copy.cluster),

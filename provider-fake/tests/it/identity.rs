@@ -73,6 +73,12 @@ async fn a_policy_scopes_calls_by_their_tags() {
     denial(&format!("CreateTags ResourceId.1={} Tag.1.Key=owner Tag.1.Value=us", ids[1])).await;
     denial(&format!("TerminateInstances InstanceId.1={} InstanceId.2={}", ids[0], ids[1])).await;
     aws.call(&format!("TerminateInstances InstanceId.1={}", ids[0])).await.ok();
+    assert_eq!(
+        aws.call("TerminateInstances InstanceId.1=i-00000000").await.error().1,
+        "InvalidInstanceID.NotFound"
+    );
+    denial("StopInstances InstanceId.1=i-00000000 DryRun=true").await;
+    denial("DeleteLaunchTemplate LaunchTemplateName=gone").await;
     assert_eq!(aws.call("ListRoles").await.error(), (403, "AccessDenied"));
     assert_eq!(aws.get("/clusters/tenon").await.status, 403);
 }

@@ -3,6 +3,8 @@
 
 mod browser;
 mod clients;
+#[cfg(feature = "testcontainers")]
+mod container;
 mod control;
 mod dns;
 mod faults;

@@ -201,7 +201,7 @@ fn write_devices<'a>(xml: &'a mut Xml, kind: &InstanceType) -> &'a mut Xml {
     })
     .maybe_node("inferenceAcceleratorInfo", inferentia, |xml, chip| {
         // The one EC2 list here whose members are not called `item`.
-xml.node("accelerators", |xml| xml.node("member", |xml| device(xml, chip).put("manufacturer", "AWS")))
+        xml.node("accelerators", |xml| xml.node("member", |xml| device(xml, chip).put("manufacturer", "AWS")))
     })
     .maybe_node("neuronInfo", kind.neuron.as_ref(), |xml, chip| {
         xml.list("neuronDevices", [chip], |xml, chip| {

@@ -185,7 +185,7 @@ fn pools<'a>(state: &State, params: Params<'a>, configs: &'a [Config]) -> Outcom
                 choice,
                 instance_type: instance_type.into(),
                 zone: zone.into(),
-                weight: choice.number_in("WeightedCapacity", 0.001..=1e6)?.unwrap_or(1.0),
+                weight: choice.number_in("WeightedCapacity", 0.1..=1e6)?.unwrap_or(1.0),
                 priority: choice.number_in("Priority", 0.0..=f64::MAX)?.unwrap_or(f64::INFINITY),
                 max_price: choice.number_in("MaxPrice", 0.0..=1e6)?,
             });
