@@ -51,7 +51,7 @@ fn subnet(class: &Resolved, instance: &Instance) -> Option<String> {
 
 fn reservation(class: &Resolved, instance: &Instance) -> Option<String> {
     let held = instance.labels.get(label::RESERVATION_ID)?;
-    let is_selected = class.reservations.iter().any(|reservation| reservation.terms.id == *held);
+    let is_selected = class.reservations.contains(held);
     (!is_selected).then(|| format!("it uses {held}, which the class does not select"))
 }
 

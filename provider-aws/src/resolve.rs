@@ -37,7 +37,8 @@ pub struct Resolved {
     pub subnets: Arc<[Subnet]>,
     pub security_groups: Arc<[SecurityGroup]>,
     pub images: Arc<[Image]>,
-    pub reservations: Arc<[Reservation]>,
+    /// The IDs of the reservations that the class selects, or did until lately.
+    pub reservations: Vec<SmolStr>,
     pub placement_group: Option<PlacementGroup>,
     pub profile: String,
     /// In order of name.
@@ -56,6 +57,16 @@ impl Resolved {
     }
 }
 
+/// What a class's lookups found. Each is `None` where its condition is false.
+struct Found {
+    subnets: Option<Arc<[Subnet]>>,
+    security_groups: Option<Arc<[SecurityGroup]>>,
+    images: Option<Arc<[Image]>>,
+    profile: Option<String>,
+    placement_group: Option<Option<PlacementGroup>>,
+    reservations: Option<Arc<[Reservation]>>,
+}
+
 impl AwsProvider {
     pub(crate) async fn resolve_class(
         &self,
@@ -63,92 +74,112 @@ impl AwsProvider {
         facts: &ClusterFacts,
     ) -> Result<Resolution, CallError> {
         let mut resolution = Resolution::default();
+        let Resolution { conditions, notices, .. } = &mut resolution;
         let spec = match Spec::parse(&class.spec) {
             Ok(spec) => spec,
             Err(problem) => {
-                resolution.conditions.push(ClassCondition::failed(VALIDATION, "InvalidSpec", problem));
+                conditions.push(ClassCondition::failed(VALIDATION, "InvalidSpec", problem));
                 return Ok(resolution);
             }
         };
-        let discovery = &self.discovery;
-        let images = async { discovery.images(&spec, &discovery.kubernetes_version(facts).await?).await };
-        let (images, subnets, groups, profile, placement, reservations, cluster, hardware, shifts) = tokio::join!(
+        let (found, cluster, hardware, shifts) = tokio::join!(
             biased;
-            Box::pin(images),
-            Box::pin(self.subnets(&spec)),
-            Box::pin(self.security_groups(&spec)),
-            Box::pin(self.profiles.resolve(class, &spec)),
-            Box::pin(self.placement_group(&spec)),
-            Box::pin(self.reservations(&spec)),
-            Box::pin(discovery.cluster(spec.family(), facts)),
+            Box::pin(self.look_up(class, &spec, facts, conditions)),
+            Box::pin(self.discovery.cluster(spec.family(), facts)),
             self.catalog.hardware(),
-            Box::pin(discovery.refresh_zonal_shifts()),
+            Box::pin(self.discovery.refresh_zonal_shifts()),
         );
         hardware?;
         if let Err(error) = shifts {
-            resolution
-                .notices
+            notices
                 .push(Notice::new("ZonalShiftUnknown", format!("zonal shifts cannot be followed: {error}")));
         }
+        let found = found?;
+        let status = found.status();
+        let resolved = Box::pin(self.complete(&class.name, spec, cluster, found, notices)).await;
+        let class = judge(conditions, VALIDATION, resolved)?.map(|resolved| self.publish(resolved));
+        Ok(Resolution { status, class, ..resolution })
+    }
 
-        let conditions = &mut resolution.conditions;
-        let subnets = judge(conditions, "SubnetsReady", subnets)?;
-        let groups = judge(conditions, "SecurityGroupsReady", groups)?;
-        let images = judge(conditions, "AMIsReady", images)?;
-        let profile = judge(conditions, "InstanceProfileReady", profile)?;
-        let placement = judge(conditions, "PlacementGroupReady", placement)?;
-        let reservations = match self.options.reserved_capacity {
-            true => judge(conditions, "CapacityReservationsReady", reservations)?,
-            false => Some(Arc::default()),
-        };
-        resolution.status = status_of(&subnets, &groups, &images, &reservations, &profile);
+    async fn look_up(
+        &self,
+        class: &NodeClass,
+        spec: &Spec,
+        facts: &ClusterFacts,
+        conditions: &mut Vec<ClassCondition>,
+    ) -> Result<Found, CallError> {
+        let discovery = &self.discovery;
+        let images = async { discovery.images(spec, &discovery.kubernetes_version(facts).await?).await };
+        let (subnets, groups, images, profile, placement_group, reservations) = tokio::join!(
+            biased;
+            Box::pin(self.subnets(spec)),
+            Box::pin(self.security_groups(spec)),
+            Box::pin(images),
+            Box::pin(self.profiles.resolve(class, spec)),
+            Box::pin(self.placement_group(spec)),
+            Box::pin(self.reservations(spec)),
+        );
+        Ok(Found {
+            subnets: judge(conditions, "SubnetsReady", subnets)?,
+            security_groups: judge(conditions, "SecurityGroupsReady", groups)?,
+            images: judge(conditions, "AMIsReady", images)?,
+            profile: judge(conditions, "InstanceProfileReady", profile)?,
+            placement_group: judge(conditions, "PlacementGroupReady", placement_group)?,
+            reservations: match self.options.reserved_capacity {
+                true => judge(conditions, "CapacityReservationsReady", reservations)?,
+                false => Some(Arc::default()),
+            },
+        })
+    }
 
-        let notices = &mut resolution.notices;
-        let validated = async {
-            notices.extend(validate::spec(&spec).map_err(Unresolved::Problem)?);
-            let cluster = cluster?;
-            let (
-                Some(subnets),
-                Some(security_groups),
-                Some(images),
-                Some(profile),
-                Some(placement_group),
-                Some(reservations),
-            ) = (subnets, groups, images, profile, placement, reservations)
-            else {
-                let message = "the class is validated once its other conditions are true";
-                return Err(Unresolved::Problem(Notice::new("DependenciesNotReady", message)));
-            };
-            let zones = self.zones(&subnets);
-            let layout = Layout {
-                spec: &spec,
-                zones: &zones,
-                images: &images,
-                reservations: &reservations,
-                placement_group: placement_group.as_ref(),
-            };
-            let (instance_types, price_notices) = self.catalog.instance_types(&layout).await?;
-            notices.extend(price_notices);
-            let authority = cluster.ca_bundle.as_ref().and_then(|bundle| BASE64_STANDARD.decode(bundle).ok());
-            let resolved = Resolved {
-                name: class.name.clone(),
-                spec_hash: spec.hash(&authority.unwrap_or_default()),
-                spec,
-                cluster,
-                subnets,
-                security_groups,
-                images,
-                reservations,
-                placement_group,
-                profile,
-                instance_types,
-            };
-            notices.extend(self.validate(&resolved).await?);
-            Ok(resolved)
+    /// Builds the class's instance types and validates it, if all that it needs was found.
+    async fn complete(
+        &self,
+        name: &SmolStr,
+        spec: Spec,
+        cluster: Result<Cluster, Unresolved>,
+        found: Found,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Resolved, Unresolved> {
+        notices.extend(validate::spec(&spec).map_err(Unresolved::Problem)?);
+        let cluster = cluster?;
+        let Found {
+            subnets: Some(subnets),
+            security_groups: Some(security_groups),
+            images: Some(images),
+            profile: Some(profile),
+            placement_group: Some(placement_group),
+            reservations: Some(reservations),
+        } = found
+        else {
+            let message = "the class is validated once its other conditions are true";
+            return Err(Unresolved::Problem(Notice::new("DependenciesNotReady", message)));
         };
-        let resolved = judge(&mut resolution.conditions, VALIDATION, Box::pin(validated).await)?;
-        resolution.class = resolved.map(|resolved| self.publish(resolved));
-        Ok(resolution)
+        let layout = Layout {
+            spec: &spec,
+            zones: &self.zones(&subnets),
+            images: &images,
+            reservations: &reservations,
+            placement_group: placement_group.as_ref(),
+        };
+        let (instance_types, price_notices) = self.catalog.instance_types(&layout).await?;
+        notices.extend(price_notices);
+        let authority = cluster.ca_bundle.as_ref().and_then(|bundle| BASE64_STANDARD.decode(bundle).ok());
+        let resolved = Resolved {
+            name: name.clone(),
+            spec_hash: spec.hash(&authority.unwrap_or_default()),
+            reservations: self.discovery.recent_reservations(&spec.capacity_reservation_selector_terms),
+            spec,
+            cluster,
+            subnets,
+            security_groups,
+            images,
+            placement_group,
+            profile,
+            instance_types,
+        };
+        notices.extend(self.validate(&resolved).await?);
+        Ok(resolved)
     }
 
     async fn subnets(&self, spec: &Spec) -> Result<Arc<[Subnet]>, Unresolved> {
@@ -261,47 +292,43 @@ fn judge<T>(
     Ok(found)
 }
 
-fn status_of(
-    subnets: &Option<Arc<[Subnet]>>,
-    groups: &Option<Arc<[SecurityGroup]>>,
-    images: &Option<Arc<[Image]>>,
-    reservations: &Option<Arc<[Reservation]>>,
-    profile: &Option<String>,
-) -> Map<String, Value> {
-    fn listed<T, S>(found: &Option<Arc<[T]>>, entry: fn(&T) -> S) -> Option<Vec<S>> {
-        Some(found.as_ref().filter(|found| !found.is_empty())?.iter().map(entry).collect())
+impl Found {
+    fn status(&self) -> Map<String, Value> {
+        fn listed<T, S>(found: &Option<Arc<[T]>>, entry: fn(&T) -> S) -> Option<Vec<S>> {
+            Some(found.as_ref().filter(|found| !found.is_empty())?.iter().map(entry).collect())
+        }
+        let status = status::Status {
+            subnets: listed(&self.subnets, |subnet| status::Subnet {
+                id: subnet.id.to_string(),
+                zone: subnet.zone.to_string(),
+                zone_id: (!subnet.zone_id.is_empty()).then(|| subnet.zone_id.to_string()),
+            }),
+            security_groups: listed(&self.security_groups, |group| status::SecurityGroup {
+                id: group.id.to_string(),
+                name: Some(group.name.to_string()),
+            }),
+            amis: listed(&self.images, |image| status::Image {
+                id: image.id.to_string(),
+                name: Some(image.name.clone()),
+                deprecated: image.deprecated.then_some(true),
+                requirements: serde_json::from_value(json!(image.requirements())).unwrap_or_default(),
+            }),
+            capacity_reservations: listed(&self.reservations, |reservation| status::Reservation {
+                id: reservation.terms.id.to_string(),
+                availability_zone: reservation.zone.to_string(),
+                instance_type: reservation.instance_type.to_string(),
+                instance_match_criteria: reservation.match_criteria.to_string(),
+                owner_id: reservation.owner.to_string(),
+                reservation_type: Some(reservation.terms.type_name().to_owned()),
+                interruptible: Some(reservation.terms.interruptible),
+                state: Some(if reservation.expiring { "expiring" } else { "active" }.to_owned()),
+                end_time: reservation.ends_at.map(|end| format!("{end:.0}")),
+            }),
+            instance_profile: self.profile.clone(),
+        };
+        let Value::Object(mut fields) = json!(status) else { return Map::new() };
+        // The stored name is the only record of a profile that Karpenter created.
+        fields.retain(|name, value| name != "instanceProfile" || !value.is_null());
+        fields
     }
-    let status = status::Status {
-        subnets: listed(subnets, |subnet| status::Subnet {
-            id: subnet.id.to_string(),
-            zone: subnet.zone.to_string(),
-            zone_id: (!subnet.zone_id.is_empty()).then(|| subnet.zone_id.to_string()),
-        }),
-        security_groups: listed(groups, |group| status::SecurityGroup {
-            id: group.id.to_string(),
-            name: Some(group.name.to_string()),
-        }),
-        amis: listed(images, |image| status::Image {
-            id: image.id.to_string(),
-            name: Some(image.name.clone()),
-            deprecated: image.deprecated.then_some(true),
-            requirements: serde_json::from_value(json!(image.requirements())).unwrap_or_default(),
-        }),
-        capacity_reservations: listed(reservations, |reservation| status::Reservation {
-            id: reservation.terms.id.to_string(),
-            availability_zone: reservation.zone.to_string(),
-            instance_type: reservation.instance_type.to_string(),
-            instance_match_criteria: reservation.match_criteria.to_string(),
-            owner_id: reservation.owner.to_string(),
-            reservation_type: Some(reservation.terms.type_name().to_owned()),
-            interruptible: Some(reservation.terms.interruptible),
-            state: Some(if reservation.expiring { "expiring" } else { "active" }.to_owned()),
-            end_time: reservation.ends_at.map(|end| format!("{end:.0}")),
-        }),
-        instance_profile: profile.clone(),
-    };
-    let Value::Object(mut fields) = json!(status) else { return Map::new() };
-    // The stored name is the only record of a profile that Karpenter created.
-    fields.retain(|name, value| name != "instanceProfile" || !value.is_null());
-    fields
 }

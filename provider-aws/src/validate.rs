@@ -31,7 +31,7 @@ pub fn spec(spec: &Spec) -> Result<Vec<Notice>, Notice> {
     let mut notices = spec.kubelet.validate(spec.family())?;
     notices.extend(user_data::notices(spec));
     if spec.stripes_local_disks() && spec.family().is_windows() {
-        let message = "Windows images do not stripe local disks, so spec.instanceStorePolicy needs spec.userData to do it";
+        let message = "Windows images ignore spec.instanceStorePolicy; stripe the disks in spec.userData";
         notices.push(Notice::new("InstanceStorePolicyNotApplied", message));
     }
     Ok(notices)
@@ -66,7 +66,8 @@ impl AwsProvider {
         if !class.subnets.iter().any(|subnet| vpcs.iter().all(|vpc| vpc.is_empty() || **vpc == subnet.vpc)) {
             let subnet_vpcs = class.subnets.iter().map(|subnet| &subnet.vpc).sorted().dedup().join(", ");
             let message = format!(
-                "the security groups are in {} and the subnets in {subnet_vpcs}; narrow both selectors to one VPC",
+                "the security groups are in {} and the subnets in {subnet_vpcs}; \
+                 narrow both selectors to one VPC",
                 vpcs.iter().join(", ")
             );
             return Err(Unresolved::Problem(Notice::new("SecurityGroupSubnetVPCMismatch", message)));

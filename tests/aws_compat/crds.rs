@@ -8,7 +8,8 @@ use tenon_e2e::local::LocalCluster;
 
 use crate::{karpenters_crds, our_crds, yaml};
 
-const CONDITIONS: &str = "conditions: [{type: Ready, status: 'True', reason: Ready, message: '', lastTransitionTime: '2027-01-01T00:00:00Z'}]";
+const CONDITIONS: &str = "conditions: [{type: Ready, status: 'True', reason: Ready, message: '',
+    lastTransitionTime: '2027-01-01T00:00:00Z'}]";
 
 const CLAIM_SPEC: &str = "
     nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: default},
@@ -25,21 +26,29 @@ const CLASS_SPEC: &str = "
     placementGroupSelector: {name: near},
     blockDeviceMappings: [{ebs: {volumeSize: 20Gi}}, {rootVolume: true}],
     networkInterfaces: [{networkCardIndex: 0, deviceIndex: 0, interfaceType: interface}],
-    kubelet: {imageGCLowThresholdPercent: 50, evictionSoft: {memory.available: 5%}, evictionSoftGracePeriod: {memory.available: 1m}}";
+    kubelet: {imageGCLowThresholdPercent: 50, evictionSoft: {memory.available: 5%},
+      evictionSoftGracePeriod: {memory.available: 1m}}";
 
 const CLASS_STATUS: &str = "
-    subnets: [{id: s, zone: z}], securityGroups: [{id: g}], amis: [{id: i, requirements: [{key: k, operator: In}]}],
-    capacityReservations: [{id: cr-1, availabilityZone: z, instanceMatchCriteria: open, instanceType: t, ownerID: '123456789012'}]";
+    subnets: [{id: s, zone: z}], securityGroups: [{id: g}], amis: [{id: i, requirements: [{key: k,
+      operator: In}]}],
+    capacityReservations: [{id: cr-1, availabilityZone: z, instanceMatchCriteria: open, instanceType: t,
+      ownerID: '123456789012'}]";
 
 /// Values for texts that have a rule, around the edges of every such rule.
-const TEXTS: &str = "['', x, 'a b', -1, '-1', '0', '5', 5%, 100%, 101%, 5.555%, 1.5Gi, 1e3, 20Gi, 59001Gi, 64000G, 57Ti, 19Ti, 59Ti, Ti, 65T,
+const TEXTS: &str = "['', x, 'a b', -1, '-1', '0', '5', 5%, 100%, 101%, 5.555%, 1.5Gi, 1e3, 20Gi, 59001Gi,
+    64000G, 57Ti, 19Ti, 59Ti, Ti, 65T,
     1h, 1h30m, 90s, 1h0m0s, 1.5h, 1d, Never, '@daily', '0 9 * * mon', '* *', a/b, a/b/c, A.b/c, -a,
     ami-1, xami-1x, sg-1, subnet-1, cr-1, pg-1, '123456789012', '2027-01-01T00:00:00Z',
-    al2023@latest, al2@v1, 'al2023@', ubuntu@latest, windows2022@latest, windows2022@v1, bottlerocket@v1.2.3-a-very-long-one]";
+    al2023@latest, al2@v1, 'al2023@', ubuntu@latest, windows2022@latest, windows2022@v1,
+      bottlerocket@v1.2.3-a-very-long-one]";
 
-const KEYS: &str = "['', team, cpu, nodes, pid, memory.available, imagefs.inodesFree, kubernetes.io/hostname, kubernetes.io/arch,
-    kubernetes.io/cluster/a, 'eks:eks-cluster-name', karpenter.sh/nodepool, karpenter.sh/nodeclaim, karpenter.sh/capacity-type,
-    karpenter.sh/other, a.karpenter.sh/b, notkarpenter.sh/a, karpenter.k8s.aws/other, karpenter.k8s.aws/ec2nodeclass,
+const KEYS: &str = "['', team, cpu, nodes, pid, memory.available, imagefs.inodesFree,
+    kubernetes.io/hostname, kubernetes.io/arch,
+    kubernetes.io/cluster/a, 'eks:eks-cluster-name', karpenter.sh/nodepool, karpenter.sh/nodeclaim,
+      karpenter.sh/capacity-type,
+    karpenter.sh/other, a.karpenter.sh/b, notkarpenter.sh/a, karpenter.k8s.aws/other,
+      karpenter.k8s.aws/ec2nodeclass,
     karpenter.k8s.aws/capacity-reservation-id, karpenter.k8s.aws/placement-group-partition]";
 
 /// A field's JSON pointer, and its new value. `None` removes it.
@@ -257,8 +266,10 @@ async fn our_crds_accept_default_and_refuse_what_karpenters_do() {
     };
 
     let class = yaml(&format!("{{spec: {{{CLASS_SPEC}}}, status: {{{CLASS_STATUS}, {CONDITIONS}}}}}"));
-    let efa = "[{networkCardIndex: 0, deviceIndex: 0, interfaceType: efa-only}, {networkCardIndex: 0, deviceIndex: 1, interfaceType: efa-only},
-                {networkCardIndex: 0, deviceIndex: 2, interfaceType: efa-only}, {networkCardIndex: 0, deviceIndex: 1, interfaceType: interface}]";
+    let efa = "[{networkCardIndex: 0, deviceIndex: 0, interfaceType: efa-only},
+        {networkCardIndex: 0, deviceIndex: 1, interfaceType: efa-only},
+                {networkCardIndex: 0, deviceIndex: 2, interfaceType: efa-only},
+                  {networkCardIndex: 0, deviceIndex: 1, interfaceType: interface}]";
     let tied: [&[_]; 10] = [
         &[("/spec/role", "[a]"), ("/spec/instanceProfile", "[a]")],
         &[
@@ -266,7 +277,8 @@ async fn our_crds_accept_default_and_refuse_what_karpenters_do() {
             ("/spec/amiSelectorTerms/0/name", "[]"),
             (
                 "/spec/amiSelectorTerms/0/alias",
-                "[al2@v1, al2023@v1, bottlerocket@v1, windows2019@latest, windows2022@latest, windows2025@latest]",
+                "[al2@v1, al2023@v1, bottlerocket@v1, windows2019@latest, windows2022@latest,
+                  windows2025@latest]",
             ),
         ],
         &[
@@ -351,7 +363,9 @@ async fn our_crds_accept_default_and_refuse_what_karpenters_do() {
 
     // From v1.15, consolidateAfter has its default even when other disruption settings are given.
     let newer = [r#"[["/spec/disruption/consolidateAfter",null]]"#, r#"[["/spec/disruption",{}]]"#];
-    differences.retain(|line| !newer.iter().any(|edit| line.ends_with(&format!("{edit}: only Karpenter refuses it"))));
+    differences.retain(|line| {
+        !newer.iter().any(|edit| line.ends_with(&format!("{edit}: only Karpenter refuses it")))
+    });
     assert!(differences.is_empty(), "{} differences:\n{}", differences.len(), differences.join("\n"));
 }
 

@@ -21,7 +21,7 @@ fn examples() -> Option<Vec<Value>> {
         for mut object in manifest::parse(stem, &text).unwrap().into_iter().map(|manifest| manifest.value) {
             for pointer in ["/metadata/name", "/spec/template/spec/nodeClassRef/name"] {
                 if let Some(name) = object.pointer_mut(pointer) {
-                    *name = format!("{stem}-{}", name.as_str().unwrap()).into();
+                    *name = format!("{stem:.24}-{}", name.as_str().unwrap()).into();
                 }
             }
             objects.push(object);
@@ -36,7 +36,8 @@ async fn each_pool_gets_a_node(crds: Vec<Value>) {
         objects.iter().filter(|object| object["kind"] == "NodePool").map(|pool| &pool["metadata"]["name"]);
     let deploy = |pool| {
         let pod_spec = json!({"tolerations": [{"operator": "Exists", "effect": "NoSchedule"}]});
-        json!({"deploy": {"name": pool, "requests": {"cpu": "500m"}, "nodeSelector": {"karpenter.sh/nodepool": pool}, "podSpec": pod_spec}})
+        json!({"deploy": {"name": pool, "requests": {"cpu": "500m"},
+            "nodeSelector": {"karpenter.sh/nodepool": pool}, "podSpec": pod_spec}})
     };
     let mut steps: Vec<_> = pools.map(deploy).collect();
     let count = steps.len();
@@ -55,7 +56,11 @@ async fn each_pool_gets_a_node(crds: Vec<Value>) {
     let backend = LocalBackend::new(ControllerCommand::tenon(env!("CARGO_BIN_EXE_tenon"), crds));
     let run = runner::run(&backend, &scenario, 0, &()).await;
     let failures: Vec<_> = run.failures().collect();
-    let warnings = run.events.iter().filter(|event| event.warning).map(|event| format!("{}: {}\n", event.object, event.message));
+    let warnings = run
+        .events
+        .iter()
+        .filter(|event| event.warning && !event.object.starts_with("pod/"))
+        .map(|event| format!("{}: {}\n", event.object, event.message));
     assert!(failures.is_empty(), "{failures:#?}\n{}", warnings.collect::<String>());
     eprintln!("{count} pools each got a node");
 }

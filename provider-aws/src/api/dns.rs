@@ -68,7 +68,7 @@ impl Dns {
         let resolver = Arc::new(builder.with_options(options).build()?);
         let lookup = move |host: String| {
             let resolver = Arc::clone(&resolver);
-            async move { resolver.lookup_ip(host).await.map(|answer| answer.iter().collect()).map_err(describe) }.boxed()
+            async move { Ok(resolver.lookup_ip(host).await.map_err(describe)?.iter().collect()) }.boxed()
         };
         Ok(Self::with_lookup(Arc::new(lookup), &servers))
     }

@@ -11,7 +11,9 @@ use super::status::Status;
 use super::{Family, MetadataOptions, Spec};
 use crate::tags;
 
-const QUANTITY: &str = r"(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?";
+const QUANTITY: &str =
+    r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?";
+const READY: &str = r#".status.conditions[?(@.type=="Ready")].status"#;
 const PERCENTAGE: &str = r"(\d{1,2}(\.\d{1,2})?|100(\.0{1,2})?)%";
 const VOLUME_SIZE: &str = concat!(
     "^(([1-9][0-9]{0,3}|[1-4][0-9]{4}|5[0-8][0-9]{3}|59000)Gi",
@@ -49,7 +51,7 @@ pub fn crd() -> Value {
                 "storage": true,
                 "subresources": {"status": {}},
                 "additionalPrinterColumns": [
-                    {"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"},
+                    {"name": "Ready", "type": "string", "jsonPath": READY},
                     {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
                     {"name": "Role", "type": "string", "jsonPath": ".spec.role", "priority": 1},
                 ],
@@ -204,7 +206,8 @@ fn constrain_instances(spec: &mut Schema) {
             "device 0 of card 0 must be listed, with the interfaceType interface",
         )
         .rule(
-            "self.all(i, self.exists_one(j, i.networkCardIndex == j.networkCardIndex && i.deviceIndex == j.deviceIndex))",
+            "self.all(i, self.exists_one(j, \
+             i.networkCardIndex == j.networkCardIndex && i.deviceIndex == j.deviceIndex))",
             "each device of a card can be listed only once",
         )
         .rule(
@@ -273,7 +276,10 @@ fn status() -> Schema {
         status.at(&format!("capacityReservations.[].{field}")).set("enum", values).set("default", values[0]);
     }
     status.at("amis.[].requirements.[].values").set("x-kubernetes-list-type", "atomic");
-    let type_pattern = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$";
+    let type_pattern = concat!(
+        r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?",
+        "(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$"
+    );
     let reason_pattern = "^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$";
     status.0["properties"]["conditions"] = json!({"type": "array", "items": {
         "type": "object",

@@ -5,13 +5,17 @@ mod images;
 mod network;
 mod placement;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_sdk_ec2::types::Filter;
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
 use smol_str::SmolStr;
+use tokio::time::Instant;
 
 pub use images::{Image, Unresolved};
 pub use network::{AddressLedger, SecurityGroup, Subnet};
@@ -31,10 +35,12 @@ pub struct Discovery {
     images: Cache<Arc<[Image]>>,
     parameters: Cache<Option<SmolStr>>,
     reservations: Cache<Arc<[Reservation]>>,
+    /// When each selector last matched each reservation.
+    reservations_seen: Mutex<BTreeMap<(String, SmolStr), Instant>>,
     placement_groups: Cache<Option<PlacementGroup>>,
     cluster: Cache<Arc<cluster::EksCluster>>,
     zonal_shifts: Cache<()>,
-    shifted_zones: parking_lot::Mutex<Vec<(SmolStr, jiff::Timestamp)>>,
+    shifted_zones: Mutex<Vec<(SmolStr, Timestamp)>>,
 }
 
 impl Discovery {
@@ -48,10 +54,11 @@ impl Discovery {
             images: Cache::default(),
             parameters: Cache::default(),
             reservations: Cache::default(),
+            reservations_seen: Mutex::default(),
             placement_groups: Cache::default(),
             cluster: Cache::default(),
             zonal_shifts: Cache::default(),
-            shifted_zones: parking_lot::Mutex::default(),
+            shifted_zones: Mutex::default(),
         }
     }
 

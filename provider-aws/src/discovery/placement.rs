@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use tenon_provider_api::{CapacityType, Labels, labels};
+use tokio::time::Instant;
 
 use super::{Discovery, lifetime, selector_text, tag_filters, text};
 use crate::api::{CallError, each_page, send, timestamp};
@@ -107,6 +108,7 @@ impl Discovery {
     /// The active reservations, in order of ID. Their free slots change with every launch, so they
     /// are hardly cached.
     pub async fn reservations(&self, terms: &[ReservationTerm]) -> Result<Arc<[Reservation]>, CallError> {
+        let selector = selector_text(&terms);
         let lookup = async {
             let active = self.api.ec2.describe_capacity_reservations().filters(filter("state", &["active"]));
             let mut requests = Vec::new();
@@ -143,9 +145,19 @@ impl Discovery {
                 };
                 crate::api::unless(listing.await, CallError::is_not_found)?;
             }
+            let seen = found.keys().map(|id| ((selector.clone(), id.clone()), Instant::now()));
+            self.reservations_seen.lock().extend(seen);
             Ok((found.into_values().collect(), BRIEFLY))
         };
-        self.reservations.get(&selector_text(&terms), Box::pin(lookup)).await
+        self.reservations.get(&selector, Box::pin(lookup)).await
+    }
+
+    /// The IDs that `terms` have matched lately. When a reservation ends, its instances run on as
+    /// on-demand, and must not look drifted until a listing has shown that.
+    pub fn recent_reservations(&self, terms: &[ReservationTerm]) -> Vec<SmolStr> {
+        let (selector, mut seen) = (selector_text(&terms), self.reservations_seen.lock());
+        seen.retain(|_, at| at.elapsed() < Duration::from_mins(5));
+        seen.keys().filter(|(of, _)| *of == selector).map(|(_, id)| id.clone()).collect()
     }
 
     pub async fn placement_group(

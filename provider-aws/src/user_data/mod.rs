@@ -67,7 +67,8 @@ pub fn render(spec: &Spec, cluster: &Cluster, node: &Node) -> Result<String, Not
     let text = text.map_err(|problem| Notice::new("InvalidUserData", format!("spec.userData {problem}")))?;
     if text.len() > MAX_BYTES {
         let message = format!(
-            "the user data is {} bytes with the cluster's settings, and EC2 takes {MAX_BYTES}; shorten spec.userData",
+            "the user data is {} bytes with the cluster's settings, and EC2 takes {MAX_BYTES}; \
+             shorten spec.userData",
             text.len()
         );
         return Err(Notice::new("UserDataSizeLimitExceeded", message));

@@ -15,7 +15,11 @@ pub(super) fn render(bootstrap: &Bootstrap) -> Result<String, String> {
         "apiVersion": "node.eks.aws/v1alpha1",
         "kind": "NodeConfig",
         "spec": {
-            "cluster": {"name": cluster.name, "apiServerEndpoint": cluster.endpoint, "cidr": cluster.service_cidr},
+            "cluster": {
+                "name": cluster.name,
+                "apiServerEndpoint": cluster.endpoint,
+                "cidr": cluster.service_cidr,
+            },
             "kubelet": {"config": kubelet, "flags": [bootstrap.labels_flag()]},
         },
     });

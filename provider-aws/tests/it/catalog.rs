@@ -15,15 +15,18 @@ async fn allocatable_follows_the_family_and_the_kubelet() {
     let rig = Rig::new(
         "{catalog: [m5.large, m6g.4xlarge, i3.large, inf2.xlarge, g5.12xlarge], instanceTypes: [
             {name: g4ad.xlarge, vcpus: 4, memoryMiB: 16384, price: 1, gpu: {manufacturer: AMD, count: 1}},
-            {name: dl1.24xlarge, vcpus: 96, memoryMiB: 786432, price: 9, gpu: {manufacturer: Habana, count: 8}}]}",
+            {name: dl1.24xlarge, vcpus: 96, memoryMiB: 786432, price: 9, gpu: {manufacturer: Habana,
+              count: 8}}]}",
     );
     let bottlerocket = "amiSelectorTerms: [{alias: bottlerocket@latest}]";
-    let reservations = "kubelet: {kubeReserved: {cpu: 200m}, systemReserved: {memory: 1Gi}, evictionHard: {memory.available: 100%, nodefs.available: 5%}}";
+    let reservations = "kubelet: {kubeReserved: {cpu: 200m}, systemReserved: {memory: 1Gi},
+        evictionHard: {memory.available: 100%, nodefs.available: 5%}}";
     for (patch, name, wanted) in [
         (
             "{}",
             "m5.large",
-            "{cpu: 1930m, memory: 6903Mi, pods: '29', ephemeral-storage: 17Gi, vpc.amazonaws.com/pod-eni: '9'}",
+            "{cpu: 1930m, memory: 6903Mi, pods: '29', ephemeral-storage: 17Gi,
+              vpc.amazonaws.com/pod-eni: '9'}",
         ),
         ("{}", "m6g.4xlarge", "{cpu: 15890m, memory: 57632Mi, pods: '234'}"),
         ("{}", "inf2.xlarge", "{aws.amazon.com/neuron: '1', aws.amazon.com/neuroncore: '2'}"),
@@ -47,7 +50,8 @@ async fn allocatable_follows_the_family_and_the_kubelet() {
         ("instanceStorePolicy: RAID0", "i3.large", "{ephemeral-storage: '426426258176'}"),
         ("instanceStorePolicy: RAID0", "m5.large", "{ephemeral-storage: 17Gi}"),
         (
-            "blockDeviceMappings: [{deviceName: /dev/xvda, ebs: {volumeSize: 50Gi}}, {deviceName: /dev/xvdb, rootVolume: true, ebs: {volumeSize: 100Gi}}]",
+            "blockDeviceMappings: [{deviceName: /dev/xvda, ebs: {volumeSize: 50Gi}},
+              {deviceName: /dev/xvdb, rootVolume: true, ebs: {volumeSize: 100Gi}}]",
             "m5.large",
             "{ephemeral-storage: 89Gi}",
         ),
@@ -78,7 +82,8 @@ async fn settings_change_the_estimate() {
 #[tokio::test(start_paused = true)]
 async fn labels_have_karpenters_values() {
     let rig = Rig::new(
-        "catalog: [g5.xlarge, inf2.xlarge, m7i-flex.large, u-6tb1.56xlarge, m5.metal, t2.large, c6in.32xlarge]",
+        "catalog: [g5.xlarge, inf2.xlarge, m7i-flex.large, u-6tb1.56xlarge, m5.metal, t2.large,
+          c6in.32xlarge]",
     );
     let class = rig.ready("{}").await;
     let labels = |name: &str| {
@@ -89,16 +94,21 @@ async fn labels_have_karpenters_values() {
                 .collect::<BTreeMap<_, _>>()
         )
     };
-    let g5 = "{node.kubernetes.io/instance-type: g5.xlarge, kubernetes.io/arch: amd64, kubernetes.io/os: linux,
-        topology.kubernetes.io/region: us-east-1, category: g, family: g5, generation: '5', size: xlarge, cpu: '4',
-        cpu-manufacturer: amd, cpu-sustained-clock-speed-mhz: '3300', memory: '16384', local-nvme: '250', ebs-bandwidth: '3500',
-        network-bandwidth: '2500', gpu-name: a10g, gpu-manufacturer: nvidia, gpu-count: '1', gpu-memory: '22888',
+    let g5 = "{node.kubernetes.io/instance-type: g5.xlarge, kubernetes.io/arch: amd64,
+        kubernetes.io/os: linux,
+        topology.kubernetes.io/region: us-east-1, category: g, family: g5, generation: '5', size: xlarge,
+          cpu: '4',
+        cpu-manufacturer: amd, cpu-sustained-clock-speed-mhz: '3300', memory: '16384', local-nvme: '250',
+          ebs-bandwidth: '3500',
+        network-bandwidth: '2500', gpu-name: a10g, gpu-manufacturer: nvidia, gpu-count: '1',
+          gpu-memory: '22888',
         hypervisor: nitro, encryption-in-transit-supported: 'true', capability-flex: 'false'}";
     assert_eq!(labels("g5.xlarge"), yaml(g5));
     for (name, wanted) in [
         (
             "inf2.xlarge",
-            "{category: inf, accelerator-name: inferentia2, accelerator-manufacturer: aws, accelerator-count: '1'}",
+            "{category: inf, accelerator-name: inferentia2, accelerator-manufacturer: aws,
+              accelerator-count: '1'}",
         ),
         ("m7i-flex.large", "{family: m7i-flex, generation: '7', capability-flex: 'true'}"),
         ("u-6tb1.56xlarge", "{category: u, generation: '1'}"),
@@ -149,7 +159,8 @@ fn prices(class: &ResolvedClass) -> [Price; 2] {
         .map(|capacity_type| request(class, capacity_type, &["m5.large"]).options[0].offering.price)
 }
 
-const PRICED: &str = "prices: [{instanceType: m5.large, perHour: 0.5}, {instanceType: m5.large, capacityType: spot, perHour: 0.2}]";
+const PRICED: &str = "prices: [{instanceType: m5.large, perHour: 0.5},
+    {instanceType: m5.large, capacityType: spot, perHour: 0.2}]";
 
 #[tokio::test(start_paused = true)]
 async fn estimates_stand_in_until_prices_can_be_read_and_live_ones_outlast_a_failure() {

@@ -11,7 +11,8 @@ use crate::rig::{Rig, assert_mentions, class, facts, m5_large, ready, terminate,
 #[tokio::test(start_paused = true)]
 async fn a_ready_class_has_karpenters_status_and_conditions() {
     let rig = Rig::new(
-        "{subnets: [{id: subnet-1, zone: us-east-1a, zoneId: use1-az6}], securityGroups: [{id: sg-1, name: nodes}]}",
+        "{subnets: [{id: subnet-1, zone: us-east-1a, zoneId: use1-az6}], securityGroups: [{id: sg-1,
+          name: nodes}]}",
     );
     let resolution = rig.resolve(&class("{}")).await;
     let status = json!(resolution.status);
@@ -21,12 +22,14 @@ async fn a_ready_class_has_karpenters_status_and_conditions() {
     let images = status["amis"].as_array().unwrap();
     let nvidia =
         images.iter().find(|image| image["name"].as_str().unwrap().contains("arm64-nvidia")).unwrap();
-    let requirements = "[{key: kubernetes.io/arch, operator: In, values: [arm64]}, {key: karpenter.k8s.aws/instance-gpu-count, operator: Exists}]";
+    let requirements = "[{key: kubernetes.io/arch, operator: In, values: [arm64]},
+        {key: karpenter.k8s.aws/instance-gpu-count, operator: Exists}]";
     assert_eq!((images.len(), &nvidia["requirements"]), (5, &yaml(requirements)));
     let conditions: Vec<_> = resolution.conditions.iter().map(|condition| &*condition.name).collect();
     assert_eq!(
         conditions.join(" "),
-        "SubnetsReady SecurityGroupsReady AMIsReady InstanceProfileReady PlacementGroupReady CapacityReservationsReady ValidationSucceeded"
+        "SubnetsReady SecurityGroupsReady AMIsReady InstanceProfileReady PlacementGroupReady \
+         CapacityReservationsReady ValidationSucceeded"
     );
     assert_eq!(resolution.notices, []);
 }
@@ -35,7 +38,8 @@ async fn a_ready_class_has_karpenters_status_and_conditions() {
 async fn the_first_false_condition_gives_the_true_cause() {
     let rig = Rig::new(
         "{roles: [{name: KarpenterNodeRole-tenon}, {name: controller, trusts: webIdentity}],
-          instanceProfiles: [{name: bare}], securityGroups: [{name: tenon}, {name: far, vpc: vpc-0far, tags: {}}]}",
+          instanceProfiles: [{name: bare}], securityGroups: [{name: tenon},
+            {name: far, vpc: vpc-0far, tags: {}}]}",
     );
     let huge = format!("userData: {}", "x".repeat(16_000));
     let many_tags =
@@ -137,7 +141,8 @@ async fn each_missing_permission_is_named_and_granting_it_is_enough() {
 
 #[tokio::test(start_paused = true)]
 async fn an_explicit_deny_of_the_trial_launch_does_not_stop_a_class() {
-    let deny = "{Effect: Deny, Action: 'ec2:RunInstances', Resource: '*', Condition: {StringEquals: {'aws:RequestTag/karpenter.sh/nodepool': dry-run}}}";
+    let deny = "{Effect: Deny, Action: 'ec2:RunInstances', Resource: '*',
+        Condition: {StringEquals: {'aws:RequestTag/karpenter.sh/nodepool': dry-run}}}";
     let rig =
         Rig::new(&format!("policy: {{Statement: [{{Effect: Allow, Action: '*', Resource: '*'}}, {deny}]}}"));
     let resolution = rig.resolve(&class("{}")).await;
@@ -151,8 +156,10 @@ async fn nulls_and_empties_as_terraform_writes_them_change_nothing() {
     let rig = Rig::new("{}");
     let clean = rig.resolve(&class("{}")).await;
     let mut noisy = class(
-        "{userData: '', tags: {}, blockDeviceMappings: [], networkInterfaces: [], cpuOptions: {}, context: '', amiFamily: AL2023,
-          kubelet: {clusterDNS: [], evictionHard: {}}, metadataOptions: {httpTokens: required, httpPutResponseHopLimit: 1}}",
+        "{userData: '', tags: {}, blockDeviceMappings: [], networkInterfaces: [], cpuOptions: {},
+          context: '', amiFamily: AL2023,
+          kubelet: {clusterDNS: [], evictionHard: {}}, metadataOptions: {httpTokens: required,
+            httpPutResponseHopLimit: 1}}",
     );
     for path in [
         "/instanceProfile",

@@ -43,7 +43,8 @@ impl conformance::Rig for Rig {
             "ImageId": format!("resolve:ssm:{image}"),
             "MinCount": 1,
             "MaxCount": 1,
-            "TagSpecification": [{"ResourceType": "instance", "Tag": tags.map(|(key, value)| json!({"Key": key, "Value": value}))}],
+            "TagSpecification": [{"ResourceType": "instance", "Tag": tags.map(|(key,
+                value)| json!({"Key": key, "Value": value}))}],
         });
         self.cloud.call(Service::Ec2, "RunInstances", parameters).unwrap();
         Some(self.cloud.instances().pop()?.provider_id().as_str().into())
@@ -98,11 +99,13 @@ async fn on_an_instant_cloud() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_lag_and_the_least_helpful_tokens() {
-    let tokens = "{retryEmptyFleet: true, replayListsInstances: false, failureUsesToken: true, refuseAfterTermination: true, lifetime: 3m}";
-    conforms(
-        &format!("{{clientTokens: {tokens}, timing: {{consistency: 45s, iamPropagation: 0s}}}}"),
-        Profile::Aws,
-    )
-    .await;
+async fn with_aws_buckets_and_lagging_listings() {
+    conforms("timing: {consistency: 45s, iamPropagation: 0s}", Profile::Aws).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_the_least_helpful_tokens() {
+    let tokens = "clientTokens: {retryEmptyFleet: true, replayListsInstances: false, failureUsesToken: true,
+                                 refuseAfterTermination: true, lifetime: 3m}";
+    conforms(tokens, Profile::Instant).await;
 }

@@ -52,9 +52,8 @@ async fn the_sdks_chain_works_and_its_failures_are_named() {
     let agent_url = format!("http://{}/v1/credentials", agent.local_addr().unwrap());
     let issue = async |headers: HeaderMap| {
         assert_eq!(headers["authorization"], "secret.web.token");
-        Json(
-            json!({"AccessKeyId": "test", "SecretAccessKey": "test", "Token": "test", "Expiration": "2100-01-01T00:00:00Z"}),
-        )
+        Json(json!({"AccessKeyId": "test", "SecretAccessKey": "test", "Token": "test",
+                "Expiration": "2100-01-01T00:00:00Z"}))
     };
     tokio::spawn(axum::serve(agent, Router::new().route("/v1/credentials", get(issue))).into_future());
 

@@ -156,3 +156,23 @@ async fn a_shifted_zone_launches_nothing_and_keeps_its_instances() {
     assert_eq!(open_zones().await.len(), 3);
     terminate(&*rig.provider, &instance.id).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_end_of_a_reservation_is_not_drift() {
+    let rig = Rig::new(
+        "capacityReservations:
+           [{id: cr-1, instanceType: m5.large, zone: us-east-1a, count: 1, ends: '2027-01-01T00:00:30Z'}]",
+    );
+    let reserving = "capacityReservationSelectorTerms: [{id: cr-1}]";
+    let class = rig.ready(reserving).await;
+    let launched = rig.launch_one(&class, &request(&class, Reserved, &[])).await;
+    sleep(Duration::from_mins(1)).await;
+    let class = rig.ready(reserving).await;
+    assert_eq!(request(&class, Reserved, &[]).options, []);
+    assert_eq!(rig.provider.drift(&class, &launched), None, "as it was last listed");
+
+    sleep(Duration::from_mins(5)).await;
+    let listed = rig.provider.list().await.unwrap().remove(0);
+    assert_eq!(listed.labels["karpenter.sh/capacity-type"], "on-demand");
+    assert_eq!(rig.provider.drift(&rig.ready(reserving).await, &listed), None);
+}

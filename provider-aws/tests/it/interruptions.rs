@@ -41,7 +41,8 @@ async fn each_event_has_its_reason_and_urgency() {
         ("stop", Reserved, "InstanceStopping", Drain, false),
         ("terminate", Spot, "InstanceTerminating", Drain, false),
     ] {
-        let reservation = "capacityReservations: [{id: cr-1, instanceType: m5.large, zone: us-east-1a, count: 1, interruptible: true}]";
+        let reservation = "capacityReservations: [{id: cr-1, instanceType: m5.large, zone: us-east-1a,
+            count: 1, interruptible: true}]";
         let rig = with_queue(reservation, "tenon");
         let class = rig.ready("capacityReservationSelectorTerms: [{id: cr-1}]").await;
         let instance = rig.launch_one(&class, &request(&class, capacity_type, &["m5.large"])).await;
@@ -79,7 +80,10 @@ async fn a_message_comes_again_until_all_its_instances_are_acknowledged() {
 #[tokio::test(start_paused = true)]
 async fn malformed_and_unknown_messages_are_deleted() {
     let rig = with_queue("{}", "tenon");
-    let spot = |version, detail| json!({"version": version, "source": "aws.ec2", "detail-type": "EC2 Spot Instance Interruption Warning", "detail": detail});
+    let spot = |version, detail| {
+        json!({"version": version, "source": "aws.ec2",
+        "detail-type": "EC2 Spot Instance Interruption Warning", "detail": detail})
+    };
     for body in [
         "not json".into(),
         "[]".into(),
@@ -130,7 +134,8 @@ async fn a_missing_queue_is_named_and_harms_nothing_else() {
 #[tokio::test(start_paused = true)]
 async fn a_capacity_block_is_drained_forty_minutes_before_its_end() {
     let rig = Rig::new(
-        "capacityReservations: [{id: cr-1, instanceType: m5.large, zone: us-east-1a, count: 2, capacityBlock: true, ends: '2027-01-01T01:00:00Z'}]",
+        "capacityReservations: [{id: cr-1, instanceType: m5.large, zone: us-east-1a, count: 2,
+          capacityBlock: true, ends: '2027-01-01T01:00:00Z'}]",
     );
     let (selector, start) = ("capacityReservationSelectorTerms: [{id: cr-1}]", Instant::now());
     let class = rig.ready(selector).await;

@@ -32,7 +32,8 @@ async fn every_field_reaches_ec2() {
             metadataOptions: {httpPutResponseHopLimit: 2}
             blockDeviceMappings:
               - deviceName: /dev/xvda
-                ebs: {volumeSize: 100G, volumeType: gp3, iops: 4000, throughput: 200, encrypted: true, kmsKeyID: key,
+                ebs: {volumeSize: 100G, volumeType: gp3, iops: 4000, throughput: 200, encrypted: true,
+                  kmsKeyID: key,
                       snapshotID: snap-1, volumeInitializationRate: 150, deleteOnTermination: true}
             "#,
         )
@@ -56,8 +57,10 @@ async fn every_field_reaches_ec2() {
         ("/TagSpecification/1/ResourceType", json!("spot-instances-request")),
         (
             "/BlockDeviceMapping/0/Ebs",
-            json!({"VolumeSize": "94", "VolumeType": "gp3", "Iops": "4000", "Throughput": "200", "Encrypted": "true",
-                   "KmsKeyId": "key", "SnapshotId": "snap-1", "VolumeInitializationRate": "150", "DeleteOnTermination": "true"}),
+            json!({"VolumeSize": "94", "VolumeType": "gp3", "Iops": "4000", "Throughput": "200",
+                "Encrypted": "true",
+                   "KmsKeyId": "key", "SnapshotId": "snap-1", "VolumeInitializationRate": "150",
+                     "DeleteOnTermination": "true"}),
         ),
     ];
     for (path, value) in expected {
@@ -193,8 +196,10 @@ async fn refusals_are_verdicts_with_their_own_reasons() {
 #[tokio::test(start_paused = true)]
 async fn subnets_are_chosen_by_their_free_addresses() {
     let rig = Rig::new(
-        "subnets: [{id: subnet-a1, zone: us-east-1a, freeAddresses: 20}, {id: subnet-a2, zone: us-east-1a, freeAddresses: 30},
-                   {id: subnet-b, zone: us-east-1b, freeAddresses: 3}, {id: subnet-c, zone: us-east-1c, freeAddresses: 0}]",
+        "subnets: [{id: subnet-a1, zone: us-east-1a, freeAddresses: 20},
+          {id: subnet-a2, zone: us-east-1a, freeAddresses: 30},
+                   {id: subnet-b, zone: us-east-1b, freeAddresses: 3},
+                     {id: subnet-c, zone: us-east-1c, freeAddresses: 0}]",
     );
     let class = rig.ready("{}").await;
     let offerings = &class.instance_type("m5.large").unwrap().offerings;
@@ -213,7 +218,8 @@ async fn subnets_are_chosen_by_their_free_addresses() {
 async fn a_subnet_that_fills_up_closes_its_zone_only_if_it_is_the_last() {
     let subnets = |free| {
         format!(
-            "subnets: [{{id: subnet-1, zone: us-east-1a, freeAddresses: {free}}}, {{id: subnet-2, zone: us-east-1a, freeAddresses: 1}}]"
+            "subnets: [{{id: subnet-1, zone: us-east-1a, freeAddresses: {free}}},
+              {{id: subnet-2, zone: us-east-1a, freeAddresses: 1}}]"
         )
     };
     let rig = Rig::new(&subnets(90));
@@ -257,7 +263,8 @@ async fn each_kind_of_reservation_launches_and_is_labelled() {
 async fn an_open_reservation_is_used_by_accident_only_with_the_gate_off() {
     for gate in [true, false] {
         let world = world(
-            "capacityReservations: [{id: cr-1, instanceType: m5.large, zone: us-east-1a, count: 1, open: true}]",
+            "capacityReservations: [{id: cr-1, instanceType: m5.large, zone: us-east-1a, count: 1,
+              open: true}]",
         );
         let rig = Rig::with(world, Profile::Instant, |options| options.reserved_capacity = gate);
         let class = rig.ready("{}").await;

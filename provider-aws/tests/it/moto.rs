@@ -105,7 +105,8 @@ async fn a_nodes_whole_life_works_against_moto() {
     assert_eq!(listed.len(), 3);
     provider.name_instance(&instances[0].id, "claim", "node").await.unwrap();
 
-    let warning = json!({"version": "0", "source": "aws.ec2", "detail-type": "EC2 Spot Instance Interruption Warning",
+    let warning = json!({"version": "0", "source": "aws.ec2",
+        "detail-type": "EC2 Spot Instance Interruption Warning",
                          "detail": {"instance-id": instances[0].id.short()}});
     let sqs = aws_sdk_sqs::Client::new(&config);
     sqs.send_message().queue_url(queue).message_body(warning.to_string()).send().await.unwrap();

@@ -85,7 +85,12 @@ async fn one_token(reading: [bool; 3], lag: u64, count: u32, rounds: &[Round]) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 96,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn a_verdict_lists_exactly_what_its_token_started(
@@ -94,7 +99,8 @@ proptest! {
         count in prop::sample::select(vec![1, 3]),
         rounds in rounds(),
     ) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
         runtime.block_on(one_token(reading, lag, count, &rounds));
     }
 }

@@ -8,7 +8,8 @@ use crate::rig::{Rig, assert_mentions, class, facts, m5_large, ready, tool, yaml
 const AL2: &str = "{amiFamily: AL2, amiSelectorTerms: [{name: 'amazon-eks-node-al2023-x86_64-standard-*'}]}";
 const BOTTLEROCKET: &str = "amiSelectorTerms: [{alias: bottlerocket@latest}]";
 const WINDOWS: &str = "amiSelectorTerms: [{alias: windows2022@latest}]";
-const LABELS: &str = "karpenter.sh/capacity-type=on-demand,karpenter.sh/do-not-sync-taints=true,karpenter.sh/nodepool=general,team=on";
+const LABELS: &str = "karpenter.sh/capacity-type=on-demand,karpenter.sh/do-not-sync-taints=true,\
+                      karpenter.sh/nodepool=general,team=on";
 
 /// The user data of an m5.large from the class `family`, with `fields` merged in.
 async fn render(rig: &Rig, family: &str, fields: Value) -> String {
@@ -40,11 +41,14 @@ async fn al2023_ends_with_a_complete_node_config() {
     let [(content_type, config)] = &parts(&text)[..] else { panic!("{text}") };
     assert_eq!(content_type, "application/node.eks.aws");
     let wanted = format!(
-        r#"{{cluster: {{name: tenon, apiServerEndpoint: 'https://cluster.eks.fake-aws.test', certificateAuthority: Y2VydGlmaWNhdGU=, cidr: 10.100.0.0/16}},
+        r#"{{cluster: {{name: tenon, apiServerEndpoint: 'https://cluster.eks.fake-aws.test',
+          certificateAuthority: Y2VydGlmaWNhdGU=, cidr: 10.100.0.0/16}},
             instance: {{localStorage: {{strategy: RAID0}}}},
             kubelet: {{flags: ['--node-labels="{LABELS}"'], config: {{
-              maxPods: 29, clusterDNS: [10.100.0.10], podPidsLimit: 100, resolvConf: '', evictionHard: {{memory.available: 5%}},
-              registerWithTaints: [{{key: karpenter.sh/unregistered, effect: NoExecute}}, {{key: gpu, value: '1e3', effect: NoSchedule}}]}}}}}}"#
+              maxPods: 29, clusterDNS: [10.100.0.10], podPidsLimit: 100, resolvConf: '',
+                evictionHard: {{memory.available: 5%}},
+              registerWithTaints: [{{key: karpenter.sh/unregistered, effect: NoExecute}},
+                {{key: gpu, value: '1e3', effect: NoSchedule}}]}}}}}}"#
     );
     assert_eq!(yaml(config)["spec"], yaml(&wanted));
 }
@@ -54,7 +58,8 @@ async fn a_users_text_becomes_the_right_parts_however_it_was_saved() {
     let rig = Rig::new("{}");
     let (shell, config) = ("text/x-shellscript", "application/node.eks.aws");
     let archive = "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"B\"\n\n\
-                   --B\nContent-Type: text/cloud-boothook\n\necho one\n--B\nContent-Type: text/x-shellscript\n\necho two\n";
+                   --B\nContent-Type: text/cloud-boothook\n\necho one\n\
+                   --B\nContent-Type: text/x-shellscript\n\necho two\n";
     let both = vec![("text/cloud-boothook", "echo one"), (shell, "echo two")];
     for (text, wanted) in [
         ("#!/bin/bash\necho key: välue\n".to_owned(), vec![(shell, "#!/bin/bash\necho key: välue")]),
@@ -99,11 +104,13 @@ async fn al2_passes_its_arguments_through_a_real_shell_unchanged() {
     let printed =
         Command::new(bash).args(["-c", &format!("printf '%s\\n'{arguments}")]).output().unwrap().stdout;
     let flags = format!(
-        "--node-labels=\"{LABELS}\" --register-with-taints=\"karpenter.sh/unregistered:NoExecute,gpu=1e3:NoSchedule\" \
+        "--node-labels=\"{LABELS}\" \
+         --register-with-taints=\"karpenter.sh/unregistered:NoExecute,gpu=1e3:NoSchedule\" \
          --eviction-hard=\"memory.available<5%\" --max-pods=29 --cpu-cfs-quota=false"
     );
     let wanted = format!(
-        "tenon|--apiserver-endpoint|{endpoint}|--b64-cluster-ca|Y2VydGlmaWNhdGU=|--ip-family|ipv6|--dns-cluster-ip|fd00::a|\
+        "tenon|--apiserver-endpoint|{endpoint}|--b64-cluster-ca|Y2VydGlmaWNhdGU=|\
+         --ip-family|ipv6|--dns-cluster-ip|fd00::a|\
          --use-max-pods|false|--kubelet-extra-args|{flags}|--local-disks|raid0|"
     );
     assert_eq!(String::from_utf8(printed).unwrap().replace('\n', "|"), wanted);
@@ -116,15 +123,18 @@ async fn bottlerocket_merges_into_the_users_document() {
                   [settings.kubernetes.node-labels]\nmine = 'kept'\nteam = 'replaced'\n\
                   [settings.kubernetes.node-taints]\nold = ['x:NoSchedule']\n\
                   [settings]\nmotd = \"a \\\"quoted\\\" \\u001b line\"\n";
-    let fields = json!({"userData": custom, "instanceStorePolicy": "RAID0", "kubelet": {"imageGCHighThresholdPercent": 80}});
+    let fields = json!({"userData": custom, "instanceStorePolicy": "RAID0",
+        "kubelet": {"imageGCHighThresholdPercent": 80}});
     let text = render(&rig, BOTTLEROCKET, fields).await;
     assert!(text.contains("\\u001B"), "Bottlerocket reads TOML 1.0, which has no \\e: {text}");
     let settings = json!(text.parse::<toml::Table>().unwrap()["settings"]);
     assert_eq!(settings["motd"], "a \"quoted\" \u{1b} line");
-    let wanted = "{cluster-name: tenon, api-server: 'https://cluster.eks.fake-aws.test', cluster-certificate: Y2VydGlmaWNhdGU=,
+    let wanted = "{cluster-name: tenon, api-server: 'https://cluster.eks.fake-aws.test',
+        cluster-certificate: Y2VydGlmaWNhdGU=,
         cluster-dns-ip: 10.100.0.10, max-pods: 29, kube-api-qps: 30, image-gc-high-threshold-percent: '80',
         node-taints: {gpu: ['1e3:NoSchedule'], karpenter.sh/unregistered: [':NoExecute']},
-        node-labels: {mine: kept, team: 'on', karpenter.sh/nodepool: general, karpenter.sh/capacity-type: on-demand,
+        node-labels: {mine: kept, team: 'on', karpenter.sh/nodepool: general,
+          karpenter.sh/capacity-type: on-demand,
                       karpenter.sh/do-not-sync-taints: 'true'}}";
     assert_eq!(settings["kubernetes"], yaml(wanted));
     assert_eq!(
