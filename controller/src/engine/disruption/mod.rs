@@ -11,6 +11,7 @@ mod survey;
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow::Break;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -68,7 +69,11 @@ impl Question {
     pub fn answer(self) -> Answer {
         let (started, mut answer) = (Instant::now(), Answer::default());
         let groups: Vec<_> = self.must_go.iter().map(|(_, candidate)| vec![candidate.clone()]).collect();
-        let rehomed = if groups.is_empty() { Vec::new() } else { planner::rehome(&self.snapshot, &groups) };
+        let rehomed = if groups.is_empty() {
+            Vec::new()
+        } else {
+            planner::rehome(&with_starting_nodes_open(&self.snapshot), &groups)
+        };
         for ((reason, candidate), outcome) in self.must_go.into_iter().zip(rehomed) {
             match outcome {
                 Ok(found) => answer.moves.push((reason, found)),
@@ -86,6 +91,16 @@ impl Question {
         }
         Answer { took: started.elapsed(), ..answer }
     }
+}
+
+/// A move waits for the nodes that take its pods, so one that must happen can count on those that
+/// are still starting, such as the replacements of a move that a restart called off.
+fn with_starting_nodes_open(snapshot: &Snapshot) -> Snapshot {
+    let mut snapshot = snapshot.clone();
+    for node in snapshot.nodes.iter_mut().filter(|node| node.starting) {
+        Arc::make_mut(node).starting = false;
+    }
+    snapshot
 }
 
 /// One pass, for a person to read. Nothing is done.
