@@ -26,6 +26,7 @@ use crate::scenario::Scenario;
 
 const CLOUD: &str = "fake-cloud";
 const LABEL: &str = "sh.tenon.run";
+const FOLLOW: &str = r#"docker logs --follow "$1"; exit "$(docker wait "$1")""#;
 const REMOVE: &str = r#"docker ps --all --quiet --filter "label=$1" | xargs docker rm --force"#;
 
 pub struct ContainerBackend {
@@ -158,8 +159,8 @@ impl Launcher for Containers {
             });
         }
         let container = request.start().await.with_context(|| format!("cannot start {}", program.name))?;
-        let mut log = Engine::Docker.command().into_std();
-        log.args(["logs", "--follow", container.id()]);
+        let mut log = Command::new("/bin/sh");
+        log.args(["-c", FOLLOW, "tenon-follow", container.id()]);
         started.push(container);
         Ok(log)
     }

@@ -43,7 +43,6 @@ settings:
 
 logLevel: info
 logOutputPaths: [stdout]
-logErrorOutputPaths: [stderr]
 
 controller:
   containerName: controller

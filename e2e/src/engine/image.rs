@@ -127,9 +127,16 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The loader and shared libraries of a program. A static one, for which `ldd` fails, has none.
+/// The loader and shared libraries of a program. The shell's are added, because `ldd` leaves out the loader
+/// of a Go program that needs nothing else.
 async fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
-    let listing = Command::new("ldd").arg(program).output().await.context("cannot start ldd")?.stdout;
+    let listing =
+        Command::new("ldd").arg(program).arg("/bin/sh").output().await.context("cannot start ldd")?.stdout;
     let listing = String::from_utf8_lossy(&listing);
-    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
+    let headings_left_out = listing.lines().filter(|line| line.starts_with('\t'));
+    Ok(headings_left_out
+        .flat_map(str::split_whitespace)
+        .filter(|word| word.starts_with('/'))
+        .map(PathBuf::from)
+        .collect())
 }

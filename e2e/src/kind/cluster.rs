@@ -12,6 +12,7 @@ use serde_json::Value;
 use tokio::process::Command;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use super::reset::State;
 use super::{KindOptions, charts, wait};
 use crate::engine::{Cleanup, Engine, Harness, Image, require, run};
 use crate::harness::CONTROLLER_NAMESPACE;
@@ -27,7 +28,7 @@ pub struct KindCluster {
     pub nodes: Vec<String>,
     pub image: Image,
     engine: Engine,
-    turn: Arc<Mutex<()>>,
+    turn: Arc<Mutex<State>>,
     _deletion: Option<Cleanup>,
     /// Its folder holds the kubeconfig and the charts. The user's own kubeconfig is never opened.
     files: Supervisor,
@@ -57,13 +58,16 @@ impl KindCluster {
         let deletion =
             options.kind_cluster.is_none().then(|| Cleanup::new(DELETE, &[&engine.to_string(), &name]));
         let deletion = deletion.transpose()?;
-        if !run(&mut kind(&["get", "clusters"])).await?.lines().any(|existing| existing == name) {
+        let exists = run(&mut kind(&["get", "clusters"])).await?.lines().any(|existing| existing == name);
+        if !exists {
             eprintln!("creating the kind cluster {name}");
             fs::write(file("kind.yaml"), include_str!("../../kind.yaml"))?;
             let config = options.kind_config.clone().unwrap_or_else(|| file("kind.yaml"));
             let node_image = options.kind_image.iter().flat_map(|image| ["--image", image]);
-            run(kind(&["create", "cluster", "--name", &name, "--config"]).arg(config).args(node_image))
-                .await?;
+            run(kind(&["create", "cluster", "--name", &name, "--wait=3m", "--config"])
+                .arg(config)
+                .args(node_image))
+            .await?;
         }
         let kubeconfig = run(&mut kind(&["get", "kubeconfig"])).await?;
         fs::write(file("kubeconfig"), &kubeconfig)?;
@@ -79,11 +83,12 @@ impl KindCluster {
         fs::remove_file(archive)?;
 
         let nodes = nodes.map(str::to_owned).collect();
-        Ok(Self { client, crds, nodes, image, engine, turn: Arc::default(), _deletion: deletion, files })
+        let turn = Arc::new(Mutex::new(if exists { State::Used } else { State::Clean }));
+        Ok(Self { client, crds, nodes, image, engine, turn, _deletion: deletion, files })
     }
 
     /// Waits until no other scenario has the cluster.
-    pub async fn take_turn(&self) -> OwnedMutexGuard<()> {
+    pub async fn take_turn(&self) -> OwnedMutexGuard<State> {
         self.turn.clone().lock_owned().await
     }
 

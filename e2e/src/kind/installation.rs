@@ -44,14 +44,14 @@ pub struct Installation {
     /// The scenario's variables at the last start.
     env: Mutex<Labels>,
     _control_port: ControlPort,
-    _turn: OwnedMutexGuard<()>,
+    turn: Mutex<OwnedMutexGuard<reset::State>>,
 }
 
 impl Installation {
     /// Installs the controller with no replicas, so that its CRDs are there for the manifests.
     pub async fn start(cluster: Arc<KindCluster>, scenario: &Scenario, seed: u64) -> Result<Self> {
-        let turn = cluster.take_turn().await;
-        reset::lend(&cluster).await?;
+        let mut turn = cluster.take_turn().await;
+        reset::lend(&cluster, &mut turn).await?;
 
         let (world, token) = (cloud::world_of(scenario), secret());
         let Image { repository, tag } = &cluster.image;
@@ -84,7 +84,7 @@ impl Installation {
             cloud_env: cloud::client_env(&world, CLOUD_PORT, true, token_file),
             env: Mutex::default(),
             _control_port: control_port,
-            _turn: turn,
+            turn: Mutex::new(turn),
             cluster,
         };
         installation.scale(0).await?;
@@ -255,6 +255,6 @@ impl Environment for Installation {
     }
 
     async fn shutdown(&self) -> Result<()> {
-        reset::take_back(&self.cluster).await
+        reset::take_back(&self.cluster, &mut **self.turn.lock().await).await
     }
 }

@@ -21,7 +21,14 @@ use crate::harness::LEASE;
 /// On every object that a scenario creates, so that even a run that was killed can be cleaned up.
 const LABEL: &str = "tenon.sh/scenario";
 
-/// Keeps a scenario's pods off the real nodes. Both charts and kind's own add-ons tolerate it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    /// It may hold what a scenario left.
+    Used,
+    Clean,
+}
+
+/// Keeps a scenario's pods off the real nodes. Both charts tolerate it.
 fn taint() -> Taint {
     Taint {
         key: "CriticalAddonsOnly".into(),
@@ -51,19 +58,32 @@ pub fn labelling(client: kube::Client) -> kube::Client {
 }
 
 /// Readies the cluster for a scenario. Refuses one that somebody else's autoscaler works in.
-pub async fn lend(cluster: &KindCluster) -> Result<()> {
+pub async fn lend(cluster: &KindCluster, state: &mut State) -> Result<()> {
     let foreign = ListParams::default().labels(&format!("!{LABEL}"));
     let pools = all(cluster, &karpenter("NodePool")).list_metadata(&foreign).await;
     if let Some(pool) = found(pools)?.iter().flatten().next() {
         bail!("the cluster has a NodePool of its own, {}; name one that has none", pool.name_any());
     }
-    empty(cluster).await?;
+    if *state != State::Clean {
+        take_back(cluster, state).await?;
+    }
+    // An add-on that the taint kept waiting would be given a simulated node.
+    let (pods, unbound) =
+        (Api::<Pod>::all(cluster.client.clone()), ListParams::default().fields("spec.nodeName="));
+    wait(|| async {
+        let waiting = pods.list_metadata(&unbound).await?;
+        Ok(waiting.iter().next().map(|pod| format!("the cluster's own pod {} to get a node", pod.name_any())))
+    })
+    .await?;
+    *state = State::Used;
     set_taint(cluster, true).await
 }
 
-pub async fn take_back(cluster: &KindCluster) -> Result<()> {
+pub async fn take_back(cluster: &KindCluster, state: &mut State) -> Result<()> {
     empty(cluster).await?;
-    set_taint(cluster, false).await
+    set_taint(cluster, false).await?;
+    *state = State::Clean;
+    Ok(())
 }
 
 async fn empty(cluster: &KindCluster) -> Result<()> {

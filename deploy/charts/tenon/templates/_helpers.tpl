@@ -78,7 +78,6 @@ metadata:
   "IGNORE_DRA_REQUESTS" $settings.ignoreDRARequests
   "INTERRUPTION_QUEUE" $settings.interruptionQueue
   "ISOLATED_VPC" $settings.isolatedVPC
-  "LOG_ERROR_OUTPUT_PATHS" (join "," .Values.logErrorOutputPaths)
   "LOG_LEVEL" .Values.logLevel
   "LOG_OUTPUT_PATHS" (join "," .Values.logOutputPaths)
   "METRICS_PORT" .Values.controller.metrics.port
