@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use console::style;
 use itertools::Itertools;
-use tenon_controller::manifest;
+use tenon_controller::{manifest, offline};
 use tenon_e2e::container::ContainerBackend;
 use tenon_e2e::engine::Harness;
 use tenon_e2e::harness::Backend;
@@ -162,8 +162,13 @@ async fn run_scenarios(args: RunArgs) -> Result<ExitCode> {
 impl RunArgs {
     /// Reads them all before any runs, so that a mistake in the last is found at once.
     fn load_scenarios(&self) -> Result<Vec<Scenario>> {
-        let added =
-            manifest::read(&self.files)?.into_iter().map(|read| Manifest::Object(read.value)).collect_vec();
+        let added = manifest::read(&self.files)?;
+        if self.crds.is_empty() && !added.is_empty() {
+            for warning in offline::check(added.iter().cloned(), &tenon_provider_aws::info())? {
+                eprintln!("{} {warning}", style("note:").yellow());
+            }
+        }
+        let added = added.into_iter().map(|read| Manifest::Object(read.value)).collect_vec();
         let (mut scenarios, mut names) = (Vec::new(), BTreeSet::new());
         for scenario in self.scenarios.iter().map(|path| scenarios_at(path, &added)).flatten_ok() {
             let mut scenario = scenario?;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 
-use super::figures::seconds;
+use super::figures::{counted_calls, seconds};
 use crate::record::{FaultWindow, RunRecord, Sample};
 
 /// Samples closer together than this share of the run are drawn as one column.
@@ -99,7 +99,7 @@ impl TimeAxis {
         }
         let interval = self.interval(120.0);
         let counted = |only_errors: bool| {
-            let calls = run.calls.iter().filter(|call| !only_errors || call.error.is_some());
+            let calls = counted_calls(run).filter(|call| !only_errors || call.error.is_some());
             let counts = calls.counts_by(|call| (call.at / interval) as u32);
             let count =
                 |index| (f64::from(index) * interval, counts.get(&index).copied().unwrap_or(0) as f64);

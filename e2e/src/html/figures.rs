@@ -40,6 +40,11 @@ fn percentile(sorted: &[f64], percent: usize) -> String {
     sorted.get(rank.saturating_sub(1)).map_or("–".into(), seconds)
 }
 
+/// A DNS lookup counts as a call only when it fails, since then it has stopped one.
+pub fn counted_calls(run: &RunRecord) -> impl Iterator<Item = &CallRecord> {
+    run.calls.iter().filter(|call| call.service != "dns" || call.error.is_some())
+}
+
 pub struct Summary {
     /// The median, 90th and 99th percentile and longest time to a node, of the pods that got one.
     pub waits: [String; 4],
@@ -70,7 +75,7 @@ impl Summary {
             peak_instances: samples().map(|sample| sample.instances).max().unwrap_or(0),
             peak_cost: samples().map(|sample| sample.cost_per_hour).fold(0.0, f64::max),
             total_cost: costs.fold(0.0, |total, cost| total + cost),
-            calls: run.calls.len(),
+            calls: counted_calls(run).count(),
             errors: run.calls.iter().filter(|call| call.error.is_some()).count(),
         }
     }
@@ -87,8 +92,8 @@ pub struct CallRow {
 
 impl CallRow {
     /// Those with the most errors first, then the most frequent.
-    pub fn all(calls: &[CallRecord]) -> Vec<Self> {
-        let groups = calls.iter().into_group_map_by(|call| (&call.service, &call.action));
+    pub fn all(run: &RunRecord) -> Vec<Self> {
+        let groups = counted_calls(run).into_group_map_by(|call| (&call.service, &call.action));
         let rows = groups.into_iter().map(|((service, action), calls)| {
             let latencies = calls.iter().map(|call| call.latency).sorted_by(f64::total_cmp).collect_vec();
             Self {

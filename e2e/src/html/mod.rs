@@ -44,7 +44,7 @@ pub fn run(run: &RunRecord) -> anyhow::Result<String> {
         marks: run.failures().map(|check| axis.tick(check.at)).collect(),
         times: axis.ticks(),
         charts: axis.charts(run),
-        calls: CallRow::all(&run.calls),
+        calls: CallRow::all(run),
         events: last_lines(&run.events),
         logs: last_lines(&run.logs),
     };

@@ -117,6 +117,7 @@ impl Controllers {
     fn reconcile(&mut self, store: &mut Store, object: &Arc<Object>) -> Option<Timestamp> {
         match object.resource.id.as_str() {
             NODES => return nodes::reconcile(store, object),
+            PODS if object.bound_to().is_none() => volumes::create_ephemeral_claims(store, object),
             PODS => return self.displaced.reconcile(store, object),
             _ if object.is_deleting() => {}
             JOBS => return self.jobs.entry(object.meta.uid.clone()).or_default().reconcile(store, object),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::pods::child_metadata;
 use crate::sim::api::Store;
 use crate::sim::api::object::{Json, Key, Object};
 use crate::sim::api::resources::{CLAIMS, STORAGE_CLASSES, VOLUMES};
@@ -40,6 +41,17 @@ pub fn candidates<'a>(store: &'a Store, claim: &'a Object) -> impl Iterator<Item
 fn claim_key(volume: &Object) -> Key {
     let reference = &volume.json["spec"]["claimRef"];
     Key::new(reference["namespace"].text(), reference["name"].text())
+}
+
+pub fn create_ephemeral_claims(store: &mut Store, pod: &Object) {
+    for volume in pod.json["spec"]["volumes"].items() {
+        if let Some(spec) = volume.pointer("/ephemeral/volumeClaimTemplate/spec") {
+            let mut metadata = child_metadata(pod);
+            metadata["name"] = format!("{}-{}", pod.key.name, volume["name"].text()).into();
+            // The name is taken from the second pass on.
+            let _ = store.create(CLAIMS, json!({"metadata": metadata, "spec": spec}));
+        }
+    }
 }
 
 pub fn reconcile_claim(store: &mut Store, claim: &Object) {

@@ -1,0 +1,250 @@
+//! The simulator from the command line: replay, sweeps, shrinking, experiments and the HTML report.
+
+#![cfg(feature = "harness")]
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tenon_e2e::record::{RunRecord, Verdict};
+use tenon_e2e::scenario::Scenario;
+
+/// One `tenon chaos run --cluster sim`, in a folder of its own.
+struct Chaos {
+    folder: TempDir,
+    code: Option<i32>,
+    text: String,
+}
+
+impl Chaos {
+    fn run(files: &[(&str, &str)], arguments: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, content) in files {
+            fs::write(folder.path().join(name), content).unwrap();
+        }
+        let output = Command::new(env!("CARGO_BIN_EXE_tenon"))
+            .args(["chaos", "run", "--cluster=sim", "--report=out"])
+            .args(arguments.split(' '))
+            .current_dir(folder.path())
+            .envs([("AWS_ENDPOINT_URL", "http://127.0.0.1:9"), ("AWS_REGION", "us-east-1")])
+            .envs([("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy")])
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .output()
+            .unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        Self { folder, code: output.status.code(), text }
+    }
+
+    #[track_caller]
+    fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}", self.text);
+        self
+    }
+
+    /// The reports whose names end so, in order of name.
+    fn reports(&self, ending: &str) -> Vec<String> {
+        let paths = fs::read_dir(self.folder.path().join("out")).unwrap().map(|entry| entry.unwrap().path());
+        let chosen = paths.filter(|path| path.to_string_lossy().ends_with(ending)).sorted();
+        chosen.map(|path| fs::read_to_string(path).unwrap()).collect()
+    }
+
+    fn records(&self) -> Vec<RunRecord> {
+        self.reports(".json").iter().map(|text| serde_json::from_str(text).unwrap()).collect()
+    }
+}
+
+const CLUSTER: (&str, &str) = (
+    "cluster.yaml",
+    concat!(
+        include_str!("../e2e/scenarios/base/pool.yaml"),
+        "---\n",
+        include_str!("../e2e/scenarios/base/class.yaml")
+    ),
+);
+
+/// `TENON_MONKEY_SEEDS=0..300` runs more.
+#[test]
+fn monkey_seeds_pass() {
+    let seeds = std::env::var("TENON_MONKEY_SEEDS").unwrap_or("4..12".into());
+    Chaos::run(&[], &format!("monkey --seeds {seeds}")).exits(0);
+}
+
+#[test]
+fn a_seed_gives_the_same_timeline_alone_or_beside_others() {
+    let together = Chaos::run(&[], "monkey --seeds 0..4").exits(0).reports(".json");
+    let shards =
+        ["0/3", "1/3", "2/3"].map(|shard| Chaos::run(&[], &format!("monkey --seeds 0..4 --shard {shard}")));
+    let apart = shards.iter().flat_map(|shard| shard.reports(".json")).collect_vec();
+    assert_eq!(together.iter().unique().count(), 4);
+    assert!(together == apart, "a seed gave two timelines");
+}
+
+#[test]
+fn a_failing_seed_shrinks_to_a_file_that_fails_alike() {
+    let monkey = "
+world: {catalog: [m5.large]}
+settle: {within: 1m, quietFor: 10s}
+monkey:
+  steps:
+    - &noise {$repeat: 3, $of: [{deploy: {name: web, replicas: {$between: [1, 3]}}}, {wait: {$between: [1s, 5s]}}]}
+    - deploy: {name: huge, replicas: {$between: [4, 8]}, requests: {cpu: 9000}}
+    - *noise
+";
+    let found = Chaos::run(&[("mine.yaml", monkey), CLUSTER], "mine.yaml -f cluster.yaml --seed 7").exits(1);
+    let [shrunk] = found.reports("mine-7-shrunk.yaml").try_into().unwrap();
+    let steps = Scenario::parse("shrunk", &shrunk).unwrap().steps;
+    assert_eq!(json!(steps), json!([{"deploy": {"name": "huge", "replicas": 1, "requests": {"cpu": 9000}}}]));
+
+    let replayed = Chaos::run(&[("shrunk.yaml", &shrunk)], "shrunk.yaml").exits(1).records();
+    assert_eq!(replayed[0].failures().map(|check| check.name.as_str()).collect_vec(), ["pods-run"]);
+}
+
+#[test]
+fn the_sweep_job_has_as_many_shards_as_pods() {
+    let job: Value = serde_saphyr::from_str(include_str!("../deploy/sweep-job.yaml")).unwrap();
+    let shards = job["spec"]["completions"].as_u64().unwrap();
+    let arguments = job["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
+    let arguments = arguments.iter().map(|argument| argument.as_str().unwrap()).join(" ");
+    let arguments = arguments.strip_prefix("chaos run monkey --cluster=sim ").unwrap();
+    let last =
+        arguments.replace("100000", &shards.to_string()).replace("$(SHARD)", &(shards - 1).to_string());
+    let records = Chaos::run(&[], &format!("monkey {last}")).exits(0).records();
+    assert_eq!(records.iter().map(|run| run.seed).collect_vec(), [shards - 1]);
+}
+
+#[test]
+fn every_experiment_strikes_a_users_manifests_and_ends_with_twice_the_pods() {
+    let pool = CLUSTER.1.replace("values: [on-demand]", "values: [spot, on-demand]");
+    let shop = "
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: cart, namespace: shop}
+spec:
+  replicas: 3
+  selector: {matchLabels: {app: cart}}
+  template:
+    metadata: {labels: {app: cart}}
+    spec:
+      containers: [{name: cart, image: cart, resources: {limits: {cpu: 3, memory: 4Gi}}}]
+      topologySpreadConstraints:
+        - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: cart}}}
+---
+{apiVersion: monitoring.coreos.com/v1, kind: ServiceMonitor, metadata: {name: cart, namespace: shop}}
+";
+    let chaos =
+        Chaos::run(&[("pool.yaml", &pool), ("shop.yaml", shop)], "experiments -f pool.yaml -f shop.yaml")
+            .exits(0);
+    let records = chaos.records();
+    assert_eq!(records.len(), 7);
+    for run in records {
+        let idle = run.checks.iter().find(|check| check.verdict != Verdict::Passed);
+        assert_eq!(idle, None, "{}", run.scenario);
+        let expected = if run.scenario == "dns-outage" { 10 } else { 6 };
+        assert_eq!(run.samples.last().unwrap().running_pods, expected, "{}", run.scenario);
+        assert!(chaos.reports("index.html")[0].contains(&format!(r#"href="{}-0.html""#, run.scenario)));
+    }
+}
+
+#[test]
+fn mistakes_are_named_before_anything_runs() {
+    let misspelt = CLUSTER.1.replace("consolidateAfter", "consolidateAftr");
+    for (arguments, cause) in [
+        ("zone-sold-out", "zone-sells-out"),
+        ("zone-sells-out -f misspelt.yaml", "misspelt.yaml:7"),
+        ("monkey --seeds 0..9 --shard 3/3", "an index below a count"),
+    ] {
+        let text = Chaos::run(&[("misspelt.yaml", &misspelt)], arguments).exits(2).text;
+        assert!(text.contains(cause), "{text}");
+    }
+}
+
+/// What `script` returns when Chromium runs it on `page` in a window of this width.
+fn in_chromium(chromium: &Path, page: &str, width: u32, script: &str) -> Value {
+    let folder = tempfile::tempdir().unwrap();
+    let page = json!(page).to_string().replace('<', "\\u003c");
+    let frame = format!(
+        "<iframe style='width:{width}px;height:800px;border:0'></iframe><script>
+         const frame = document.querySelector('iframe');
+         frame.onload = () => {{
+           const found = (document => {{ {script} }})(frame.contentDocument);
+           document.body.textContent = '|' + encodeURIComponent(JSON.stringify(found)) + '|';
+         }};
+         frame.srcdoc = {page};
+         </script>"
+    );
+    let file = folder.path().join("frame.html");
+    fs::write(&file, format!("<!doctype html><meta charset=utf-8>{frame}")).unwrap();
+    let output = Command::new(chromium)
+        .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"])
+        .args(["--disable-background-networking", "--disable-component-update", "--dump-dom"])
+        .args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"))
+        .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
+        .arg(file)
+        .output()
+        .unwrap();
+    let dump = String::from_utf8(output.stdout).unwrap();
+    let found =
+        dump.split('|').nth(1).unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+    serde_json::from_str(&form_urlencoded::parse(found.as_bytes()).next().unwrap().0).unwrap()
+}
+
+#[test]
+fn a_browser_draws_the_report_and_shows_markup_as_text() {
+    let Some(chromium) = ["chromium", "google-chrome"].iter().find_map(|name| which::which(name).ok()) else {
+        assert!(std::env::var_os("TENON_REQUIRE_TOOLS").is_none(), "Chromium is not installed");
+        return eprintln!("skipped: Chromium is not installed");
+    };
+    let markup = r#"<img src=x>"'&amp;</style>"#;
+    let scenario = json!({
+        "name": "report",
+        "description": markup,
+        "world": {"catalog": ["m5.large"]},
+        "steps": [
+            {"wait": "5m"},
+            {"fault": {"name": markup, "error": "InsufficientInstanceCapacity", "match": {"capacityType": "on-demand"}}},
+            {"deploy": {"name": "web", "replicas": 3, "requests": {"cpu": 1}}},
+            {"expect": {"within": "5m", "that": [{"pods": {"state": "running"}}]}},
+        ],
+    });
+    let chaos = Chaos::run(&[("report.json", &scenario.to_string()), CLUSTER], "report.json -f cluster.yaml")
+        .exits(1);
+    let script = "
+        const all = selector => [...document.querySelectorAll(selector)];
+        const share = (element, side) => {
+          const [plot, box] = [element.closest('.plot'), element].map(it => it.getBoundingClientRect());
+          return Math.round((box[side] - plot.left) / plot.width * 10);
+        };
+        return {
+          overflows: document.documentElement.scrollWidth > document.documentElement.clientWidth,
+          foreign: all('script, img, link, [src]').length,
+          verdict: all('.verdict')[0].innerText,
+          texts: [all('header p')[0].innerText, all('.faults li')[0].firstChild.data.trim()],
+          charts: all('figcaption b').map(title => title.innerText),
+          shades: all('.shade').map(shade => [share(shade, 'left'), share(shade, 'right')]),
+          pendingIsDrawn: [[25, 50], [75, 50]].map(([x, y]) => all('path')[0].isPointInFill(new DOMPoint(x, y))),
+          explains: all('.failure')[0].innerText.includes('InsufficientInstanceCapacity'),
+          neverServed: all('#waits td').at(-1).innerText,
+        };";
+    let expected = json!({
+        "overflows": false,
+        "foreign": 0,
+        "verdict": "failed",
+        "texts": [markup, markup],
+        "charts": ["Pending pods", "Nodes", "Cost per hour", "Cloud calls per 10 s"],
+        "shades": [[5, 10], [5, 10], [5, 10], [5, 10]],
+        "pendingIsDrawn": [false, true],
+        "explains": true,
+        "neverServed": "3",
+    });
+    for width in [360, 1280] {
+        assert_eq!(
+            in_chromium(&chromium, &chaos.reports("report-0.html")[0], width, script),
+            expected,
+            "{width} px"
+        );
+    }
+}
