@@ -24,6 +24,7 @@ use crate::time::{backoff, whole_seconds};
 const GATHERING: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
+const REPORT_INTERVAL: Duration = Duration::from_mins(2);
 
 #[derive(Default)]
 pub struct Launches {
@@ -177,24 +178,33 @@ impl Engine {
         if self.cluster.pool_of(claim).is_some_and(|pool| !pool.is_static()) {
             self.doom(&claim.meta.name, cause);
         } else {
-            self.launch_later(&claim.meta.name, cause, false);
+            self.launch_later(std::slice::from_ref(&claim.meta.name), &cause, false);
         }
     }
 
-    fn launch_later(&mut self, name: &SmolStr, problem: Notice, throttled: bool) {
-        let wait = backoff(FIRST_RETRY, LONGEST_RETRY, self.memory(name).launch_failures);
-        self.memory(name).launch_not_before = self.jittered(wait);
-        self.memory(name).launch_failures += 1;
-        self.report_launch_problem(name, problem, throttled);
+    /// The claims try again at one moment, so that they still share a launch.
+    fn launch_later(&mut self, claims: &[SmolStr], problem: &Notice, throttled: bool) {
+        let failures = claims.iter().map(|name| self.memory(name).launch_failures).max().unwrap_or(0);
+        let retry_at = self.jittered(backoff(FIRST_RETRY, LONGEST_RETRY, failures));
+        for name in claims {
+            let memory = self.memory(name);
+            (memory.launch_not_before, memory.launch_failures) = (retry_at, failures + 1);
+            self.agenda.wake(Task::Claim(name.clone()));
+            self.report_launch_problem(name, problem, throttled);
+        }
     }
 
-    fn report_launch_problem(&mut self, name: &SmolStr, problem: Notice, throttled: bool) {
+    fn report_launch_problem(&mut self, name: &SmolStr, problem: &Notice, throttled: bool) {
+        // A message may hold a request's id, and so differ each time although nothing has changed.
+        if !self.events.is_news((name, &problem.reason), self.now, REPORT_INTERVAL) {
+            return;
+        }
         let message = format!("The node for this pod has not launched yet: {}", problem.message);
         for pod in self.pods_expected_on(name).cloned().collect::<Vec<_>>() {
             self.warn_pod(&pod, "FailedScheduling", &message);
         }
         let memory = self.memory(name);
-        (memory.launch_problem, memory.throttled) = (Some(problem), throttled);
+        (memory.launch_problem, memory.throttled) = (Some(problem.clone()), throttled);
         self.agenda.wake(Task::Claim(name.clone()));
     }
 
@@ -290,7 +300,7 @@ impl Engine {
                 {
                     self.report_launch_problem(
                         name,
-                        Notice::new(&error.reason, &error.message),
+                        &Notice::new(&error.reason, &error.message),
                         error.kind == ErrorKind::Throttled,
                     );
                 }
@@ -341,20 +351,19 @@ impl Engine {
         if let Some(cause) = cause.filter(|_| claims.len() > 0) {
             tracing::warn!(claims = claims.len(), reason = %cause.reason, "a launch failed: {cause}");
         }
-        for name in claims {
-            // What is sold out is now left out, so the next attempt differs. A provider that
-            // reports the same again gets the usual back-off.
-            let memory = self.memory(&name);
+        // What is sold out is now left out, so the next attempt differs and need not wait. A provider
+        // that keeps reporting the same gets the usual back-off.
+        let must_wait = |name: &SmolStr| {
+            let memory = self.memory(name);
             memory.repeats = if newly_sold_out { 0 } else { memory.repeats + 1 };
-            if lacks_capacity && memory.repeats <= 2 {
-                continue;
-            }
-            let problem = cause.map_or_else(
-                || Notice::new("LaunchFailed", "its instance ended as soon as it had launched"),
-                |cause| Notice::new(&cause.reason, &cause.message),
-            );
-            self.launch_later(&name, problem, cause.is_some_and(|cause| cause.kind == ErrorKind::Throttled));
-        }
+            !lacks_capacity || memory.repeats > 2
+        };
+        let waiting: Vec<_> = claims.filter(must_wait).collect();
+        let problem = cause.map_or_else(
+            || Notice::new("LaunchFailed", "its instance ended as soon as it had launched"),
+            |cause| Notice::new(&cause.reason, &cause.message),
+        );
+        self.launch_later(&waiting, &problem, cause.is_some_and(|cause| cause.kind == ErrorKind::Throttled));
     }
 }
 
