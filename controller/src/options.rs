@@ -59,7 +59,7 @@ pub struct Options {
     #[arg(long, env, default_value = "1h", value_parser = parse_go_duration)]
     pub initialization_timeout: Duration,
     /// The least that a consolidation must save, as a percentage of what its nodes cost
-    #[arg(long, env, default_value_t = 5, value_parser = clap::value_parser!(u8).range(0..100))]
+    #[arg(long, env, default_value_t = 10, value_parser = clap::value_parser!(u8).range(0..100))]
     pub consolidation_min_saving_percent: u8,
     /// How long a node that took in moved pods is left alone by consolidation
     #[arg(long, env, default_value = "2m", value_parser = parse_go_duration)]

@@ -23,6 +23,8 @@ const FACTS_INTERVAL: Duration = Duration::from_mins(5);
 pub struct ClassMemory {
     /// The version of the class that the provider was last asked about, and when.
     asked: Option<(Version, Timestamp)>,
+    /// The latest version of the class, and when it was first seen.
+    noticed: Option<(Version, Timestamp)>,
     verdict: Option<Verdict>,
     /// Why the provider gave no answer, when it was last asked.
     silence: Option<Notice>,
@@ -129,14 +131,14 @@ impl Engine {
         })
     }
 
-    /// When the provider was asked about the class, if its first answer is still to come.
+    /// When the class's present spec was first seen, if the provider's answer to it is still to come.
     pub(super) fn awaited_since(&self, name: &SmolStr) -> Option<Timestamp> {
         let class = self.cluster.classes.get(name).filter(|class| !class.meta.is_deleting())?;
         let memory = self.classes.get(name);
         let answered = self.verdict(class).is_some() || memory.is_some_and(|memory| memory.silence.is_some());
-        let asked =
-            memory.and_then(|memory| memory.asked.as_ref()).filter(|(about, _)| *about == version(class));
-        (!answered).then(|| asked.map_or(self.now, |(_, at)| *at))
+        let noticed =
+            memory.and_then(|memory| memory.noticed.as_ref()).filter(|(about, _)| *about == version(class));
+        (!answered).then(|| noticed.map_or(self.now, |(_, at)| *at))
     }
 
     pub(super) fn resolve_class(&mut self, name: &SmolStr) -> Step {
@@ -222,6 +224,9 @@ impl Engine {
         if class.meta.is_deleting() {
             return self.release_class(&class);
         }
+        let noticed = &mut self.classes.entry(name.clone()).or_default().noticed;
+        noticed.take_if(|(about, _)| *about != version(&class));
+        noticed.get_or_insert((version(&class), self.now));
         let mut patch = MetaPatch::new(&class.meta);
         patch.finalizer(&self.provider.node_class.finalizer(), true);
         if let Some(stamp) = self.usable_class(name).ok().and_then(|resolved| self.class_stamp(resolved)) {

@@ -14,8 +14,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::executor::Executor;
 use super::health::Cloud;
+use super::recorder::Recorder;
 use super::watch::Watched;
-use crate::engine::{Engine, Event, Failure, Job, ProcessState, Reply, Task};
+use crate::engine::{Engine, Failure, Job, ProcessState, Reply, Task};
 use crate::state::{Kind, Observation};
 use crate::time::between;
 
@@ -27,7 +28,7 @@ pub struct MainLoop {
     pub clock: Clock,
     pub watched: mpsc::Receiver<Watched>,
     pub scrapes: mpsc::Receiver<Scrape>,
-    pub events: mpsc::Sender<Event>,
+    pub recorder: Recorder,
 }
 
 /// What exists only while this process leads. Dropping it cancels every effect.
@@ -100,7 +101,7 @@ impl MainLoop {
             });
         }
         for event in self.engine.take_events() {
-            _ = self.events.try_send(event);
+            self.recorder.add(event);
         }
         Some(
             Instant::now()

@@ -25,6 +25,7 @@ use executor::{Executor, Pacer};
 use health::Health;
 use main_loop::{MainLoop, Scrape};
 pub use process::{StartError, run};
+use recorder::Recorder;
 
 use crate::Options;
 use crate::api::keys;
@@ -120,13 +121,13 @@ impl Controller {
             let (api, health, inbox) = (api.clone(), Arc::clone(&health), inbox.clone());
             background.spawn(async move { watch::watch(api, kind, &health, inbox).await });
         }
-        let (events, unrecorded) = mpsc::channel(recorder::BACKLOG);
+        let (recorder, recording) = Recorder::new(Arc::clone(&executor));
         let shared = Arc::clone(&executor);
         background.spawn(async move {
             let checks = shared.health.check_cloud(shared.provider.as_ref());
-            tokio::join!(biased; checks, recorder::record(&shared, unrecorded), warn_of_other_definitions(&shared.api));
+            tokio::join!(biased; checks, recording, warn_of_other_definitions(&shared.api));
         });
-        let main_loop = MainLoop { engine, executor, clock, watched, scrapes, events };
+        let main_loop = MainLoop { engine, executor, clock, watched, scrapes, recorder };
         background.spawn(main_loop.run());
 
         let host = if simulated {

@@ -1,5 +1,7 @@
 //! Writes Kubernetes events, slowly enough that they never crowd out real work.
 
+use std::sync::Arc;
+
 use serde_json::json;
 use tokio::sync::mpsc;
 
@@ -8,10 +10,32 @@ use crate::engine::{Event, Request, Verb};
 use crate::state::Kind;
 use crate::time::whole_seconds;
 
-/// Events beyond this many are dropped. What still holds is said again two minutes later.
-pub const BACKLOG: usize = 1000;
+/// As many as are written in two minutes, after which what still holds is said again.
+const BACKLOG: usize = 3000;
 
-pub async fn record(executor: &Executor, mut events: mpsc::Receiver<Event>) {
+/// Pods' events come in thousands, so they queue apart from the rest. A full queue drops events.
+pub struct Recorder {
+    of_pods: mpsc::Sender<Event>,
+    others: mpsc::Sender<Event>,
+}
+
+impl Recorder {
+    /// Also returns the future that does the writing.
+    pub fn new(executor: Arc<Executor>) -> (Self, impl Future<Output = ()>) {
+        let ((of_pods, pod_events), (others, other_events)) =
+            (mpsc::channel(BACKLOG), mpsc::channel(BACKLOG));
+        let write = async move {
+            tokio::join!(biased; record(&executor, other_events), record(&executor, pod_events));
+        };
+        (Self { of_pods, others }, write)
+    }
+
+    pub fn add(&self, event: Event) {
+        _ = if event.kind == Kind::Pod { &self.of_pods } else { &self.others }.try_send(event);
+    }
+}
+
+async fn record(executor: &Executor, mut events: mpsc::Receiver<Event>) {
     let pacer = Pacer::new(25, 100);
     let mut last_stamp = 0;
     while let Some(Event { kind, key, uid, severity, reason, message, at }) = events.recv().await {
