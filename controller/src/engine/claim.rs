@@ -32,7 +32,6 @@ pub struct ClaimMemory {
     pub launch_failures: u32,
     pub launch_problem: Option<Notice>,
     pub throttled: bool,
-    pub launch_not_before: Timestamp,
     /// Its instance, from the verdict on. The claim's status follows.
     pub instance: Option<ProviderId>,
     pub launched_at: Option<Timestamp>,

@@ -2,7 +2,6 @@
 //! them, and only then is the cloud called. The same attempt is replayed until it has a verdict.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +27,7 @@ const REPORT_INTERVAL: Duration = Duration::from_mins(2);
 
 #[derive(Default)]
 pub struct Launches {
-    /// Claims that need an instance and are in no launch, with the time since when.
+    /// Claims that need an instance and are in no launch, with the time from which they may join one.
     waiting: BTreeMap<SmolStr, Timestamp>,
     open: BTreeMap<LaunchToken, Launch>,
 }
@@ -95,11 +94,8 @@ impl Engine {
             }
             Some(_) => {}
             None => {
-                let not_before = self.memory(name).launch_not_before;
-                if self.reached(not_before) {
-                    self.launches.waiting.entry(name.clone()).or_insert(self.now);
-                    self.agenda.wake(Task::Gather);
-                }
+                let from = *self.launches.waiting.entry(name.clone()).or_insert(self.now);
+                self.agenda.wake_at(Task::Gather, from);
             }
         }
         if self.memory(name).launch_problem.is_some() { self.write_claim_status(claim) } else { WAIT }
@@ -108,21 +104,28 @@ impl Engine {
     pub(super) fn retry_launches_of(&mut self, class: &SmolStr) {
         for claim in self.cluster.claims.values().filter(|claim| claim.class() == class) {
             if let Some(memory) = self.claims.get_mut(&claim.meta.name) {
-                (memory.launch_failures, memory.launch_not_before) = (0, Timestamp::UNIX_EPOCH);
+                memory.launch_failures = 0;
+                self.launches.waiting.entry(claim.meta.name.clone()).and_modify(|from| *from = self.now);
             }
         }
     }
 
     pub(super) fn gather_launches(&mut self) -> Step {
         let Some(longest_waiting) = self.launches.waiting.values().min().copied() else { return WAIT };
-        if !self.provisioning.drafts.is_empty() {
-            self.wait_after(longest_waiting, GATHERING)?;
+        self.wait_after(
+            longest_waiting,
+            if self.provisioning.drafts.is_empty() { Duration::ZERO } else { GATHERING },
+        )?;
+        let now = self.now;
+        let due: Vec<_> = self.launches.waiting.extract_if(.., |_, from| *from <= now).collect();
+        if let Some(next) = self.launches.waiting.values().min().copied() {
+            self.reached(next);
         }
         self.lift_sold_out_marks();
         // Claims of one spec ask for the same, so each spec is worked out once.
         let mut asked: Vec<(Arc<Claim>, Result<usize, Notice>)> = Vec::new();
         let mut groups: Vec<Group> = Vec::new();
-        for name in mem::take(&mut self.launches.waiting).into_keys() {
+        for (name, _) in due {
             let Some(claim) = self.cluster.claims.get(&name).filter(|claim| !self.is_doomed(claim)).cloned()
             else {
                 continue;
@@ -187,9 +190,9 @@ impl Engine {
         let failures = claims.iter().map(|name| self.memory(name).launch_failures).max().unwrap_or(0);
         let retry_at = self.jittered(backoff(FIRST_RETRY, LONGEST_RETRY, failures));
         for name in claims {
-            let memory = self.memory(name);
-            (memory.launch_not_before, memory.launch_failures) = (retry_at, failures + 1);
-            self.agenda.wake(Task::Claim(name.clone()));
+            self.memory(name).launch_failures = failures + 1;
+            self.launches.waiting.insert(name.clone(), retry_at);
+            self.agenda.wake_at(Task::Gather, retry_at);
             self.report_launch_problem(name, problem, throttled);
         }
     }
