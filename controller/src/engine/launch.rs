@@ -126,8 +126,12 @@ impl Engine {
         let mut asked: Vec<(Arc<Claim>, Result<usize, Notice>)> = Vec::new();
         let mut groups: Vec<Group> = Vec::new();
         for (name, _) in due {
-            let Some(claim) = self.cluster.claims.get(&name).filter(|claim| !self.is_doomed(claim)).cloned()
-            else {
+            // While it waited, the watch may have shown an earlier leader's attempt or instance.
+            let in_launch = self.claims.get(&name).is_some_and(|memory| memory.launch.is_some());
+            let needy = |claim: &&Arc<Claim>| {
+                !in_launch && self.instance_id(claim).is_none() && !self.is_doomed(claim)
+            };
+            let Some(claim) = self.cluster.claims.get(&name).filter(needy).cloned() else {
                 continue;
             };
             let class = match self.usable_class(claim.class()) {
