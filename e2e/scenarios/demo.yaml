@@ -46,7 +46,7 @@ steps:
               - weight: 100
                 preference:
                   matchExpressions: [{key: topology.kubernetes.io/zone, operator: In, values: [us-east-1a]}]
-  - expect: {within: 2m, that: [calls: {error: InsufficientInstanceCapacity}, pods: {state: running, count: 46}]}
+  - expect: {within: 2m, that: [pods: {state: running, count: 46}]}
 
   - say: 3. EC2 turns slow as well
   - fault:

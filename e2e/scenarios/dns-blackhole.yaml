@@ -36,7 +36,7 @@ steps:
   - expect:
       within: 40s
       that:
-        - probe: {path: /readyz, status: 503, matching: ['ec2\.', "(?i)no (answer|reply)|timed out|within"]}
+        - probe: {path: /readyz, status: 503, matching: ["ec2:Describe", timed out]}
         - probe: {path: /healthz, status: 200}
 
   - say: Only Pricing is down, which is optional

@@ -17,7 +17,7 @@ pub struct Args {}
 
 pub async fn run(_: Args) -> Result<ExitCode> {
     let scenario = Scenario::parse("demo", tenon_e2e::DEMO)?;
-    println!("{}\n{}", style("Tenon").bold(), scenario.description.trim_end());
+    println!("{}\n{}\n", style("Tenon").bold(), scenario.description.trim_end());
     binaries::fetch_control_plane().await?;
     let backend = LocalBackend::new(own_controller()?);
     let live = Live::new("starting Kubernetes and the fake AWS", true, live::on_signal()?);

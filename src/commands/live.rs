@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::time::Duration;
 
-use console::style;
+use console::{measure_text_width, style};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -17,7 +17,9 @@ use tokio_util::sync::CancellationToken;
 
 /// A call is worth a line when it takes this many seconds.
 const SLOW: f64 = 1.0;
-const LOG_WIDTH: usize = 240;
+const LOG_WIDTH: usize = 300;
+/// The room that a line's time takes.
+const MARGIN: &str = "         ";
 
 pub struct Live {
     bar: ProgressBar,
@@ -31,6 +33,9 @@ pub struct Live {
 struct State {
     status: Sample,
     step_began: f64,
+    heading_began: f64,
+    /// The time on the last line. News from the cloud and the log is polled, so it can come late.
+    clock: f64,
     /// What has been said since the last heading, so that retries do not fill the screen.
     said: BTreeSet<String>,
     /// The status as it was last printed.
@@ -80,20 +85,22 @@ impl Live {
         }
     }
 
-    fn line(&self, at: f64, text: impl std::fmt::Display) {
-        self.print(format_args!("  {}  {text}", style(stopwatch(at)).dim()));
+    fn line(&self, at: f64, text: impl std::fmt::Display, state: &mut State) {
+        state.clock = state.clock.max(at);
+        self.print(format_args!("  {}  {}", style(stopwatch(state.clock)).dim(), wrap(&text.to_string())));
     }
 
     fn heading(&self, text: &str, state: &mut State) {
         self.show_status(state);
         state.said.clear();
+        state.heading_began = state.step_began;
         self.print(format_args!("\n{}", style(text).bold()));
     }
 
     fn show_status(&self, state: &mut State) {
         let status = Sample { at: 0.0, ..state.status };
         if state.shown.replace(status).is_some_and(|shown| shown != status) {
-            self.print(format_args!("         {}", style(in_words(status)).cyan()));
+            self.print(format_args!("{MARGIN}{}", style(in_words(status)).cyan()));
         }
     }
 
@@ -109,12 +116,12 @@ impl Live {
                     }
                     None => check.name.clone(),
                 };
-                self.line(check.at, format_args!("{} {text}", style("✓").green()));
+                self.line(check.at, format_args!("{} {text}", style("✓").green()), state);
             }
             (Verdict::Skipped, CheckKind::Harness) => {
-                self.line(check.at, style(format!("! {}: {}", check.name, check.detail)).yellow());
+                self.line(check.at, style(format!("! {}: {}", check.name, check.detail)).yellow(), state);
             }
-            (Verdict::Failed, _) => self.line(check.at, style(format!("✗ {}", check.name)).red()),
+            (Verdict::Failed, _) => self.line(check.at, style(format!("✗ {}", check.name)).red(), state),
             _ => {}
         }
     }
@@ -133,19 +140,20 @@ impl Live {
                 {
                     (error.clone(), format!("AWS answers {} with {error}", call.action))
                 }
-                _ if call.latency >= SLOW => {
+                _ if call.latency >= SLOW && call.at - call.latency >= state.heading_began => {
                     (call.action.clone(), format!("AWS takes {:.1} s over {}", call.latency, call.action))
                 }
                 _ => continue,
             };
             if state.said.insert(topic) {
-                self.line(call.at, style(text).yellow());
+                self.line(call.at, style(text).yellow(), state);
             }
         }
         if let Some(last) = launched.last() {
             self.line(
                 last.launched,
                 launches(launched.iter().map(|machine| (&machine.instance_type, &machine.zone))),
+                state,
             );
         }
     }
@@ -155,10 +163,15 @@ impl Live {
         let field = |name: &str| entry[name].as_str().filter(|text| !text.is_empty());
         if field("level").is_some_and(|level| ["WARN", "ERROR"].contains(&level)) {
             let message = ["message", "error"].into_iter().filter_map(field).join(": ");
-            if state.said.insert(message.chars().filter(char::is_ascii_alphabetic).take(24).collect()) {
+            // Lines that begin alike report the same thing, and lines that end alike have the same cause.
+            let letters: String = message.chars().filter(char::is_ascii_alphabetic).collect();
+            let length = letters.len().min(24);
+            let ends = [&letters[..length], &letters[letters.len() - length..]];
+            if ends.iter().all(|end| !state.said.contains(*end)) {
                 let message = console::truncate_str(&message, LOG_WIDTH, "…");
-                self.line(at, format_args!("{} {message}", style("the controller logs:").magenta()));
+                self.line(at, format_args!("{} {message}", style("the controller logs:").magenta()), state);
             }
+            state.said.extend(ends.map(str::to_owned));
         }
     }
 }
@@ -174,8 +187,8 @@ impl Progress for Live {
                 match step {
                     Step::Say(text) => self.heading(text, state),
                     Step::Expect(_) | Step::Mark(_) => {}
-                    Step::Fault(_) | Step::ApiFault(_) => self.line(at, style(step).red()),
-                    _ => self.line(at, step),
+                    Step::Fault(_) | Step::ApiFault(_) => self.line(at, style(step).red(), state),
+                    _ => self.line(at, step, state),
                 }
             }
             Update::Settling { .. } => {
@@ -202,6 +215,22 @@ impl Drop for Live {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }
+}
+
+/// Breaks a line at the terminal's edge, and keeps the margin clear.
+fn wrap(text: &str) -> String {
+    let Some((_, columns)) = console::Term::stdout().size_checked() else { return text.to_owned() };
+    let room = usize::from(columns).saturating_sub(MARGIN.len());
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if measure_text_width(line) + measure_text_width(word) < room => {
+                line.extend([" ", word])
+            }
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines.join(&format!("\n{MARGIN}"))
 }
 
 fn in_words(status: Sample) -> String {

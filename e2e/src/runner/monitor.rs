@@ -154,6 +154,14 @@ impl<'a> Monitor<'a> {
         Ok(())
     }
 
+    /// Lines are stamped with the time at which they are read.
+    pub async fn read_logs(&self) -> Result<()> {
+        let (lines, at) = (self.environment.take_logs().await?, self.now());
+        lines.iter().for_each(|text| self.progress.update(Update::Log { at, text }));
+        self.observed.lock().logs.extend(lines.into_iter().map(|text| LogLine { at, text }));
+        Ok(())
+    }
+
     pub async fn poll_controller(&self, also: Option<ProbePath>) -> Result<()> {
         let mut unhealthy = self.unhealthy.lock().await;
         let replicas = self.environment.replicas().await?;
@@ -167,12 +175,10 @@ impl<'a> Monitor<'a> {
         });
         let probes: Vec<_> = probes.collect();
         let probes: BTreeMap<_, _> = futures::future::join_all(probes).await.into_iter().collect();
-        let lines = self.environment.take_logs().await?;
+        self.read_logs().await?;
 
         let at = self.now();
         let mut observed = self.observed.lock();
-        lines.iter().for_each(|text| self.progress.update(Update::Log { at, text }));
-        observed.logs.extend(lines.into_iter().map(|text| LogLine { at, text }));
         let failing = probes.iter().filter(|((_, path), reply)| {
             *path == ProbePath::Healthz && !reply.as_ref().is_ok_and(|reply| reply.status == 200)
         });

@@ -73,8 +73,7 @@ impl Run<'_> {
         match step {
             Step::Say(_) | Step::Repeat(_) => {}
             Step::Mark(name) => {
-                // Lines are stamped when they are read, so those from before the mark are read first.
-                let _ = self.monitor.poll_controller(None).await;
+                let _ = self.monitor.read_logs().await;
                 self.monitor.observed.lock().marks.insert(name.clone(), self.monitor.now());
                 sleep(Duration::from_millis(1)).await;
             }
@@ -157,6 +156,7 @@ impl Run<'_> {
             }
         }
         let _ = self.monitor.poll_cloud(false).await;
+        let _ = self.monitor.read_logs().await;
         self.progress.update(Update::Status(self.monitor.status()));
         self.conclude(name, miss)
     }

@@ -281,6 +281,9 @@ impl fmt::Display for Condition {
         let Ok(Value::Object(tagged)) = serde_json::to_value(self) else { return Ok(()) };
         let Some((_, Value::Object(mut fields))) = tagged.into_iter().next() else { return Ok(()) };
         fields.remove("count");
+        if let Some(Value::String(path)) = fields.remove("path") {
+            write!(f, " answering {path} with {}", fields.remove("status").unwrap_or_default())?;
+        }
         if let Some(Value::String(state)) = fields.remove("state") {
             write!(f, " {state}")?;
         }
