@@ -127,52 +127,56 @@ fn the_demo_tells_its_whole_story() {
 /// Each case puts one kind of damage in on purpose, around a sound controller.
 #[test]
 fn damage_fails_the_matching_check() {
-    let claim = |name: &str| {
-        format!(
-            "{{apiVersion: karpenter.sh/v1, kind: NodeClaim, metadata: {{name: {name}, labels: {{karpenter.sh/nodepool: default}}}}, \
-             spec: {{requirements: [], nodeClassRef: {{group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}}}}}}"
-        )
-    };
+    #[rustfmt::skip]
     let cases = [
-        (
-            "no-orphans",
-            "  - launch: {tags: {kubernetes.io/cluster/tenon: owned, karpenter.sh/nodepool: default}}\nsettle: {within: 1s, quietFor: 1s}".to_owned(),
-        ),
-        (
-            // The cloud forgets the launch's token, so the repeated call launches again.
-            "one-instance-per-claim",
-            "  - world: {clientTokens: {lifetime: 1ms}, timing: {consistency: 10m, join: 10m, ready: 10m}}\n  \
-               - fault: {match: {action: CreateFleet, dryRun: false}, reply: lose, times: 1}\n  \
-               - scale: {object: deployment/web, replicas: 3}\n  - wait: 5m".to_owned(),
-        ),
-        (
-            "pool-limits",
-            format!(
-                "  - patch: {{object: nodepool/default, merge: {{spec: {{limits: {{nodes: \"2\"}}}}}}}}\n  - wait: 1m\n  - apply: [{}]",
-                claim("by-hand")
-            ),
-        ),
-        (
-            "disruption-budgets",
-            "  - patch: {object: nodepool/default, merge: {spec: {disruption: {budgets: [{nodes: \"1\"}]}}}}\n  - wait: 1m\n  \
-               - controller: stop\n  \
-               - patch: {object: node/*, merge: {spec: {taints: [{key: karpenter.sh/disrupted, effect: NoSchedule}]}}}\n  - wait: 5s".to_owned(),
-        ),
-        ("pods-run", "  - deploy: {name: huge, requests: {cpu: 9000}}".to_owned()),
-        (
-            "comes-to-rest",
-            "  - patch: {object: nodepool/default, merge: {spec: {template: {spec: {expireAfter: 5m}}}}}\nwaive: [pods-run, no-orphans]".to_owned(),
-        ),
-        ("always at most 2 claims", "  - always: [claims: {count: {max: 2}}]\n  - scale: {object: deployment/web, replicas: 3}\n  - wait: 1m".to_owned()),
-        ("3 nodes within 1m", "  - expect: {within: 1m, that: [nodes: {count: 3}]}".to_owned()),
-        ("2 nodes for 1m", "  - delete: deployment/web\n  - expect: {for: 1m, that: [nodes: {count: 2}]}".to_owned()),
+        ("no-orphans", "
+  - launch: {tags: {kubernetes.io/cluster/tenon: owned, karpenter.sh/nodepool: default}}
+settle: {within: 1s, quietFor: 1s}"),
+        ("one-instance-per-claim", "
+  - say: The cloud hides the launch and forgets its token, so the repeated call launches again
+  - world: {clientTokens: {lifetime: 1ms}, timing: {consistency: 10m, join: 10m, ready: 10m}}
+  - fault: {match: {action: CreateFleet, dryRun: false}, reply: lose, times: 1}
+  - scale: {object: deployment/web, replicas: 3}
+  - wait: 30s
+settle: {quietFor: 1s}
+waive: [pods-run, no-orphans]"),
+        ("pool-limits", "
+  - patch: {object: nodepool/default, merge: {spec: {limits: {nodes: '2'}}}}
+  - wait: 1m
+  - apply:
+      - apiVersion: karpenter.sh/v1
+        kind: NodeClaim
+        metadata: {name: by-hand, labels: {karpenter.sh/nodepool: default}}
+        spec: {requirements: [], nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}}"),
+        ("disruption-budgets", "
+  - patch: {object: nodepool/default, merge: {spec: {disruption: {budgets: [{nodes: '1'}]}}}}
+  - wait: 1m
+  - controller: stop
+  - patch: {object: node/*, merge: {spec: {taints: [{key: karpenter.sh/disrupted, effect: NoSchedule}]}}}
+  - wait: 5s"),
+        ("pods-run", "
+  - deploy: {name: huge, requests: {cpu: 9000}}
+settle: {within: 1m}"),
+        ("comes-to-rest", "
+  - patch: {object: nodepool/default, merge: {spec: {template: {spec: {expireAfter: 5m}}}}}
+settle: {within: 5m}
+waive: [pods-run, no-orphans]"),
+        ("always at most 2 claims", "
+  - always: [claims: {count: {max: 2}}]
+  - scale: {object: deployment/web, replicas: 3}
+  - wait: 1m"),
+        ("3 nodes within 1m", "
+  - expect: {within: 1m, that: [nodes: {count: 3}]}"),
+        ("2 nodes for 1m", "
+  - delete: deployment/web
+  - expect: {for: 1m, that: [nodes: {count: 2}]}"),
     ];
     let folder = tempfile::tempdir().unwrap();
     for (index, (_, damage)) in cases.iter().enumerate() {
         let scenario = format!(
             "world: {{catalog: [m5.large]}}\nsteps:\n  \
              - deploy: {{name: web, replicas: 2, requests: {{cpu: 1}}, onePerNode: true}}\n  \
-             - expect: {{within: 1m, that: [pods: {{state: running, count: 2}}, claims: {{state: running, count: 2}}]}}\n{damage}\n"
+             - expect: {{within: 1m, that: [pods: {{state: running, count: 2}}, claims: {{state: running, count: 2}}]}}{damage}\n"
         );
         fs::write(folder.path().join(format!("{index}.yaml")), scenario).unwrap();
     }

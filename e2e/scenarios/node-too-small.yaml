@@ -17,7 +17,11 @@ steps:
           kubelet:
             systemReserved: {cpu: 100m, memory: 205Mi}
             kubeReserved: {cpu: 100m, memory: 384Mi}
-  - deploy: {name: agent, kind: DaemonSet, requests: {cpu: 350m, memory: 256Mi}}
+  - deploy:
+      name: agent
+      kind: DaemonSet
+      requests: {cpu: 350m, memory: 256Mi}
+      podSpec: {priorityClassName: system-node-critical}
   - always: [instances: {instanceType: c6a.xlarge, state: launched, count: {max: 1}}]
   - deploy: {name: app, requests: {cpu: 1610m, memory: 6572Mi}}
   - expect:
