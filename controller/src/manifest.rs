@@ -103,7 +103,7 @@ pub fn parse_typed<T: DeserializeOwned>(name: &str, text: &str) -> Result<T, Err
 impl Manifest {
     /// An object that an API server returned, and that has no lines to point at.
     pub(crate) fn from_cluster(mut value: Value) -> Self {
-        drop_nulls(&mut value, false);
+        tidy(&mut value, false);
         Self {
             value,
             origin: Origin { source: Arc::new(Source::new("cluster", String::new())), bytes: 0..0 },
@@ -199,7 +199,7 @@ fn objects(source: Source, each: &mut dyn FnMut(Manifest)) -> Result<(), Error> 
     // The API server leaves the kind out of a `PodList`'s items, and the list's own may come last.
     let mut kindless = Vec::new();
     documents(&source, true, &mut |Parsed { mut value, bytes, role }| {
-        drop_nulls(&mut value, false);
+        tidy(&mut value, false);
         let manifest = Manifest { value, origin: Origin { source: source.clone(), bytes } };
         match role {
             Role::Item if manifest.value.is_object() && manifest.kind().is_empty() => kindless.push(manifest),
@@ -257,16 +257,16 @@ fn only_document(source: Source) -> Result<(Value, Origin), Error> {
         Ok(())
     })?;
     let Parsed { mut value, bytes, .. } = only.ok_or_else(|| Error::in_file(&source.name, "is empty"))?;
-    drop_nulls(&mut value, true);
+    tidy(&mut value, true);
     Ok((value, Origin { source: Arc::new(source), bytes }))
 }
 
-/// Removes null fields. With `keep_steps`, a list item such as `- settle:` keeps its only key,
+/// Removes null fields, and writes `2.0` as `2`. With `keep_steps`, a list item such as `- settle:` keeps its only key,
 /// which names an enum's variant.
-fn drop_nulls(value: &mut Value, keep_steps: bool) {
+fn tidy(value: &mut Value, keep_steps: bool) {
     match value {
         Value::Object(fields) => fields.retain(|_, field| {
-            drop_nulls(field, keep_steps);
+            tidy(field, keep_steps);
             !field.is_null()
         }),
         Value::Array(items) => {
@@ -274,9 +274,13 @@ fn drop_nulls(value: &mut Value, keep_steps: bool) {
                 let step =
                     item.as_object().is_some_and(|map| map.len() == 1 && map.values().all(Value::is_null));
                 if !(keep_steps && step) {
-                    drop_nulls(item, keep_steps);
+                    tidy(item, keep_steps);
                 }
             }
+        }
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 1e15);
+            whole.inspect(|whole| *value = (*whole as i64).into());
         }
         _ => {}
     }

@@ -102,14 +102,17 @@ impl Input {
         } else if self.findings.count() == 0 {
             self.settle(now);
         }
-        if !self.findings.bad.errors.is_empty() {
-            return Err(self.findings.bad);
-        }
         let mut options = self.settings.options();
         self.apply_gates(&mut options.feature_gates);
         let mut engine = Engine::new(self.info, Arc::new(options), 0);
         engine.cluster = self.cluster;
         engine.restart(now);
+        for (name, manifest) in self.pools.iter().filter(|_| !self.is_live) {
+            checks::pool(&engine, name, manifest, &mut self.findings);
+        }
+        if !self.findings.bad.errors.is_empty() {
+            return Err(self.findings.bad);
+        }
         let model = Model { engine, now, notes: self.findings.notes, skipped: self.skipped };
         Ok(Checked { model, is_live: self.is_live })
     }

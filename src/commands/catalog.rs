@@ -9,7 +9,7 @@ use tenon_controller::offline::report::{Catalog, CatalogEntry};
 use tenon_provider_api::CapacityType;
 use tenon_provider_api::resources::{CPU, GIB, MEMORY, PODS};
 
-use super::offline::{Account, Files, Format, Page, count, finish, grouped, json};
+use super::offline::{Common, Files, Format, Page, SPOT_NOTE, count, finish, grouped, json};
 use super::plan::zone_list;
 
 /// The devices that are worth a column, by the end of their resource's name.
@@ -20,18 +20,16 @@ const ACCELERATORS: [&str; 3] = ["/gpu", "/neuron", "/gaudi"];
 pub struct Args {
     #[command(flatten)]
     files: Files,
-    /// How to print the catalogue
-    #[arg(short, long, value_enum, default_value = "table")]
-    output: Format,
     #[command(flatten)]
-    account: Account,
+    common: Common,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    let Common { output, account } = args.common;
     let answer = async {
-        let catalog = args.files.model(args.account).await?.catalog();
+        let catalog = args.files.model(account).await?.catalog();
         ensure!(!catalog.entries.is_empty() || !catalog.empty_pools.is_empty(), "the input has no NodePool");
-        let text = if args.output == Format::Json {
+        let text = if output == Format::Json {
             // The list has no place for these.
             catalog
                 .empty_pools
@@ -40,7 +38,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             catalog.notes.iter().for_each(|note| eprintln!("note: {note}"));
             json(&catalog.entries)?
         } else {
-            render(&catalog, args.output == Format::Wide)
+            render(&catalog, output == Format::Wide)
         };
         Ok((text, if catalog.empty_pools.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }))
     };
@@ -70,7 +68,12 @@ fn render(catalog: &Catalog, wide: bool) -> String {
     for (pool, cause) in &catalog.empty_pools {
         page.say(format!("{} {cause}", style(format!("NodePool {pool} can launch nothing:")).red().bold()));
     }
-    page.notes(&catalog.notes);
+    let has_spot = catalog
+        .entries
+        .iter()
+        .flat_map(|entry| &entry.offerings)
+        .any(|it| it.capacity_type == CapacityType::Spot);
+    page.notes(&catalog.notes.iter().cloned().chain(has_spot.then(|| SPOT_NOTE.into())).collect_vec());
     page.text()
 }
 

@@ -9,7 +9,7 @@ use kube::config::KubeConfigOptions;
 use tenon_controller::offline::report::Explanation;
 use tenon_controller::offline::{Input, Subject, live};
 
-use super::offline::{Account, Format, Page, Reading, finish, json};
+use super::offline::{Common, Format, Page, Reading, finish, json};
 
 #[derive(clap::Args)]
 #[command(after_help = "Reads the cluster that KUBECONFIG names, and changes nothing.")]
@@ -22,14 +22,12 @@ pub struct Args {
     /// The kubeconfig's context [default: the current one]
     #[arg(long)]
     context: Option<String>,
-    /// How to print the answer
-    #[arg(short, long, value_enum, default_value = "table")]
-    output: Format,
     #[command(flatten)]
-    account: Account,
+    common: Common,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    let Common { output, account } = args.common;
     let answer = async {
         let subject = Subject::parse(&args.object)?;
         let config =
@@ -42,11 +40,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         let client = kube::Client::try_from(config)?;
 
         let info = tenon_provider_aws::info();
-        let mut reading = Reading::new(Input::from_cluster(info.clone(), &args.account.settings));
+        let mut reading = Reading::new(Input::from_cluster(info.clone(), &account.settings));
         let sighting = live::read(&client, &info, &subject, &mut |manifest| reading.add(manifest)).await;
         let sighting = sighting.with_context(|| format!("in the cluster at {server}"))?;
-        let explanation = args.account.model(reading).await?.explain(&subject, sighting);
-        let text = if args.output == Format::Json { json(&explanation)? } else { render(&explanation) };
+        let explanation = account.model(reading).await?.explain(&subject, sighting);
+        let text = if output == Format::Json { json(&explanation)? } else { render(&explanation) };
         Ok((text, ExitCode::SUCCESS))
     };
     finish(answer.await)

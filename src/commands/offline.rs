@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table, presets};
 use console::style;
@@ -17,6 +17,9 @@ use tenon_controller::offline::{Input, Model, Settings};
 use tenon_provider_api::{Clock, ClusterFacts, labels};
 use tenon_provider_aws::{AwsProvider, Environment, Identity, Route, RouteError};
 use tenon_provider_fake::{FakeCloud, World};
+
+pub const SPOT_NOTE: &str =
+    "Spot prices are a typical discount, not the market's, unless --world gives them.";
 
 /// The exit code for input that cannot be used.
 const BAD_INPUT: u8 = 2;
@@ -34,6 +37,15 @@ pub enum Format {
     /// A table with more rows
     Wide,
     Json,
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// How to print the answer
+    #[arg(short, long, value_enum, default_value = "table")]
+    pub output: Format,
+    #[command(flatten)]
+    pub account: Account,
 }
 
 /// Settings that change a plan. They are flags only: a shell's variables never change an answer.
@@ -62,6 +74,7 @@ pub struct Account {
 /// Objects as they are read, and the little of them that decides what the account holds.
 pub struct Reading {
     input: Input,
+    objects: usize,
     /// Node classes, pools, and the zones of nodes and volumes.
     infrastructure: Vec<Value>,
     /// Where pods ask to run, as JSON.
@@ -70,10 +83,17 @@ pub struct Reading {
 
 impl Reading {
     pub fn new(input: Input) -> Self {
-        Self { input, infrastructure: Vec::new(), wishes: BTreeSet::new() }
+        Self { input, objects: 0, infrastructure: Vec::new(), wishes: BTreeSet::new() }
     }
 
-    pub fn add(&mut self, manifest: Manifest) {
+    pub fn add(&mut self, mut manifest: Manifest) {
+        self.objects += 1;
+        // Karpenter's own instructions write `al2023@${ALIAS_VERSION}`, and no version changes a size.
+        if let Some(Value::String(alias)) = manifest.value.pointer_mut("/spec/amiSelectorTerms/0/alias")
+            && let Some((family, _)) = alias.split_once("@${")
+        {
+            *alias = format!("{family}@latest");
+        }
         let value = &manifest.value;
         match manifest.kind() {
             "EC2NodeClass" | "NodePool" => self.infrastructure.push(value.clone()),
@@ -100,15 +120,26 @@ impl Reading {
 impl Files {
     pub async fn model(&self, account: Account) -> Result<Model> {
         let mut reading = Reading::new(Input::from_files(tenon_provider_aws::info(), &account.settings));
-        manifest::for_each(&self.files, |manifest| reading.add(manifest))?;
-        account.model(reading).await
+        let mut empty = Vec::new();
+        for path in &self.files {
+            let before = reading.objects;
+            manifest::for_each(&[path], |manifest| reading.add(manifest))?;
+            if reading.objects == before {
+                empty.push(if path == "-" { "standard input".into() } else { path.display().to_string() });
+            }
+        }
+        // As when the command that should have written them failed.
+        ensure!(reading.objects > 0, "there is no Kubernetes object in {}", empty.join(" or "));
+        let mut model = account.model(reading).await?;
+        model.notes.extend(empty.iter().map(|name| format!("There is no Kubernetes object in {name}.")));
+        Ok(model)
     }
 }
 
 impl Account {
     /// Resolves the node classes with the real provider, against a cloud inside this process.
     pub async fn model(self, reading: Reading) -> Result<Model> {
-        let Reading { input, infrastructure, wishes } = reading;
+        let Reading { input, infrastructure, wishes, .. } = reading;
         let checked = input.finish(Clock::system().now())?;
         let mut notes = Vec::new();
         let world = match &self.world {
@@ -164,6 +195,12 @@ impl Account {
             region = World::for_manifests(&wishes).region;
         }
         let mut world = World { region: self.region.clone().unwrap_or(region), ..World::default() };
+        if world.region != usual {
+            notes.push(format!(
+                "Prices are those of {usual}. To give those of {}, use --world.",
+                world.region
+            ));
+        }
         let needs_newer = infrastructure
             .iter()
             .any(|class| class["spec"].to_string().to_lowercase().contains("windows2025"));

@@ -7,11 +7,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use console::style;
 use itertools::Itertools;
-use tenon_controller::offline::report::{Consolidation, NewNode, Plan};
+use tenon_controller::offline::report::{Consolidation, Move, NewNode, Plan};
 use tenon_provider_api::resources::{CPU, MEMORY};
-use tenon_provider_api::{Price, SmolStr};
+use tenon_provider_api::{CapacityType, Price, SmolStr};
 
-use super::offline::{Account, Files, Format, Page, count, finish, grouped, json};
+use super::offline::{Common, Files, Format, Page, SPOT_NOTE, count, finish, grouped, json};
 
 /// How many names or moves a table shows, unless it is wide.
 const MOST_SHOWN: usize = 12;
@@ -21,21 +21,15 @@ const MOST_SHOWN: usize = 12;
 pub struct Args {
     #[command(flatten)]
     files: Files,
-    /// How to print the plan
-    #[arg(short, long, value_enum, default_value = "table")]
-    output: Format,
     #[command(flatten)]
-    account: Account,
+    common: Common,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    let Common { output, account } = args.common;
     let answer = async {
-        let plan = args.files.model(args.account).await?.plan();
-        let text = if args.output == Format::Json {
-            json(&plan)?
-        } else {
-            render(&plan, args.output == Format::Wide)
-        };
+        let plan = args.files.model(account).await?.plan();
+        let text = if output == Format::Json { json(&plan)? } else { render(&plan, output == Format::Wide) };
         Ok((text, if plan.unschedulable.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }))
     };
     finish(answer.await)
@@ -66,6 +60,10 @@ fn render(plan: &Plan, wide: bool) -> String {
         savings(&mut page, consolidation, wide);
     }
     let mut notes = plan.notes.clone();
+    let replacements = plan.consolidation.iter().flat_map(|it| &it.moves).flat_map(|step| &step.launch);
+    if plan.nodes.iter().chain(replacements).any(|node| node.offering.capacity_type == CapacityType::Spot) {
+        notes.push(SPOT_NOTE.into());
+    }
     if !plan.skipped.is_empty() {
         let kinds = plan.skipped.iter().map(|(kind, number)| format!("{kind} ({number})"));
         notes.push(format!("Skipped, since they need no node: {}.", kinds.format(", ")));
@@ -101,7 +99,7 @@ fn new_nodes(page: &mut Page, plan: &Plan, wide: bool) {
             nodes.iter().filter_map(|node| node.offering.zone.as_deref()).sorted().dedup().collect();
         vec![
             nodes[0].node_pool.to_string(),
-            nodes.len().to_string(),
+            grouped(nodes.len() as f64, 0),
             nodes[0].instance_type.to_string(),
             nodes[0].offering.capacity_type.to_string(),
             zone_list(&zones),
@@ -151,7 +149,7 @@ fn workloads(pods: &[SmolStr], most: usize) -> String {
     let groups: Vec<_> = groups.into_iter().sorted_by_key(|(_, pods)| Reverse(pods.len())).collect();
     let named = groups.iter().take(most).map(|(stem, pods)| match pods[..] {
         [only] => only.to_owned(),
-        _ => format!("{stem} ×{}", pods.len()),
+        _ => format!("{stem} ×{}", grouped(pods.len() as f64, 0)),
     });
     let others: usize = groups.iter().skip(most).map(|(_, pods)| pods.len()).sum();
     named.chain((others > 0).then(|| format!("{others} more"))).join(", ")
@@ -187,7 +185,10 @@ fn savings(page: &mut Page, consolidation: &Consolidation, wide: bool) {
     } else {
         let share = 100.0 * saving_per_hour.dollars() / cost_per_hour.dollars().max(f64::MIN_POSITIVE);
         let saving = style(format!("${} a month ({share:.0}%)", monthly(*saving_per_hour))).green().bold();
-        page.say(format!("{now} Consolidation would save {saving}:"));
+        let sum = |part: fn(&Move) -> usize| moves.iter().map(part).sum::<usize>();
+        let left = count(nodes + sum(|step| step.launch.len()) - sum(|step| step.remove.len()), "node");
+        let evictions = count(sum(|step| step.evictions), "eviction");
+        page.say(format!("{now}\nConsolidation would save {saving}, with {evictions}, and end at {left}:"));
         let rows = moves.iter().take(most).map(|step| {
             let removed = match &step.remove[..] {
                 [node] => format!("{} ({})", node.name, node.instance_type),
@@ -197,9 +198,15 @@ fn savings(page: &mut Page, consolidation: &Consolidation, wide: bool) {
                 nodes => tally(nodes.iter().map(|node| &node.instance_type)),
             };
             let launched = tally(step.launch.iter().map(|node| &node.instance_type));
-            vec![removed, launched, step.evictions.to_string(), monthly(step.saving_per_hour)]
+            vec![
+                step.pass.to_string(),
+                removed,
+                launched,
+                step.evictions.to_string(),
+                monthly(step.saving_per_hour),
+            ]
         });
-        page.table(&["REMOVE", "LAUNCH", ">EVICTIONS", ">SAVES $/MONTH"], rows);
+        page.table(&[">PASS", "REMOVE", "LAUNCH", ">EVICTIONS", ">SAVES $/MONTH"], rows);
         if moves.len() > most {
             page.say(format!("And {}; -o wide shows them all.", count(moves.len() - most, "more move")));
         }

@@ -32,6 +32,12 @@ fn a_bad_pool_or_class_is_refused_with_its_line_and_what_to_write() {
         ("spec:\n  template", "spec:\n  weight: 101\n  template", "6 must be at most 100"),
         ("spec:\n  template", "spec:\n  taints: []\n  template", "6 check its indentation"),
         ("alias: al2023@latest", "id: ${AMI_ID}", "22 ${AMI_ID} is not expanded"),
+        ("[on-demand]", "[ondemand]", "10 write on-demand, spot or reserved"),
+        (
+            "spec:\n  template",
+            "spec:\n  disruption: {budgets: [{schedule: 99 * * * *, duration: 1h}]}\n  template",
+            "6 budgets[0].schedule",
+        ),
         ("  role:", "  rol:", "20 write `role`"),
     ] {
         refused(&POOL.replacen(from, to, 1), expected);
@@ -43,6 +49,8 @@ fn a_bad_workload_is_refused_with_its_line_and_what_to_write() {
     for (from, to, expected) in [
         ("apps/v1", "extensions/v1beta1", "1 convert the object to apps/v1"),
         ("replicas: 3", "replicas: ${REPLICAS}", "6 expand the variable first"),
+        ("apps/v1", "app/v1", "1 convert the object to apps/v1"),
+        ("kind: Deployment", "kind: Rollout", "2 apps/v1 has no such kind"),
         ("replicas: 3", "replicas: -3", "6 cannot be negative"),
         ("replicas: 3", "replicas: 2000000000", "6 more than the limit of 500000"),
         ("nodeSelector", "nodeSelecter", "13 write `nodeSelector`"),
@@ -72,6 +80,31 @@ fn a_missing_file_is_bad_input() {
     let outcome = tenon(&["plan", "-f", "absent.yaml"], "");
     assert_eq!(outcome.code, 2);
     assert!(outcome.stderr.starts_with("error: absent.yaml: No such file"), "{}", outcome.stderr);
+}
+
+#[test]
+fn input_with_no_object_is_never_passed_over_in_silence() {
+    let outcome = tenon(&["plan", "-f", "-"], "# helm failed\n");
+    assert_eq!(
+        (outcome.code, &*outcome.stderr),
+        (2, "error: there is no Kubernetes object in standard input\n")
+    );
+    let with_pool = in_world(M5, &["plan", "-f", "tests/commands/pool.yaml"], "");
+    assert!(
+        with_pool.stdout.contains("There is no Kubernetes object in standard input."),
+        "{}",
+        with_pool.stdout
+    );
+}
+
+#[test]
+fn a_pool_of_another_provider_is_left_out_with_a_note() {
+    let input = stream(
+        &POOL.replace("group: karpenter.k8s.aws", "group: example.com"),
+        &[deployment("web", 1, "1", json!({}))],
+    );
+    let plan = in_world(M5, &["plan", "-o", "json"], &input).json(1);
+    assert!(plan["notes"][0].as_str().unwrap().starts_with("standard input:8: NodePool default: "), "{plan}");
 }
 
 #[test]

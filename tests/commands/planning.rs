@@ -94,7 +94,9 @@ fn a_folder_of_untidy_files_plans_like_a_clean_stream() {
     let web = include_str!("web.yaml");
     let clean = in_world(M5, &["plan", "-o", "json"], &format!("{POOL}---\n{web}")).json(0);
     let folder = tempfile::tempdir().unwrap();
-    let nulls = POOL.replace("      expireAfter: 720h", "      expireAfter: null\n      taints:");
+    let nulls = POOL
+        .replace("@latest", "@${ALIAS_VERSION}")
+        .replace("      expireAfter: 720h", "      expireAfter: null\n      taints:");
     std::fs::write(folder.path().join("pool.yml"), format!("\u{feff}{}", nulls.replace('\n', "\r\n")))
         .unwrap();
     std::fs::write(folder.path().join("values.yaml"), "replicas: 7").unwrap();

@@ -99,7 +99,7 @@ impl Engine {
     }
 
     /// What the definition's own rules cannot check.
-    fn validate(&self, pool: &Pool) -> Option<Notice> {
+    pub(crate) fn validate(&self, pool: &Pool) -> Option<Notice> {
         let spec = &pool.spec.template.spec;
         let mut slots = BTreeSet::new();
         let mut taints = spec.taints.iter().chain(&spec.startup_taints);

@@ -37,6 +37,10 @@ fn every_way_of_saving_an_object_reads_the_same() {
         assert_eq!(values(&text), std::slice::from_ref(&pod), "{text}");
     }
     assert_eq!(values(&format!("{pod}\n{pod:#}")).len(), 2);
+    assert_eq!(
+        values(r#"{"apiVersion": "v1", "kind": "Pod", "spec": [2.0, 2.5]}"#)[0]["spec"],
+        json!([2, 2.5])
+    );
     assert!(values("").is_empty());
     assert!(values("apiVersion: v1\nkind: List\nitems: []").is_empty());
 }

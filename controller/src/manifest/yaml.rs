@@ -261,7 +261,5 @@ fn number(text: &str) -> Option<Value> {
     if let Ok(magnitude) = i64::from_str_radix(digits, radix) {
         return Some(if text.starts_with('-') { -magnitude } else { magnitude }.into());
     }
-    let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
-    let whole = float as i64;
-    Some(if whole as f64 == float && whole != i64::MAX { whole.into() } else { float.into() })
+    text.parse::<f64>().ok().filter(|float| float.is_finite()).map(Value::from)
 }

@@ -6,6 +6,9 @@ use tenon_planner::{PodProblem, k8s};
 use tenon_provider_api::resources::{MEMORY, parse_amount};
 
 use super::findings::{Findings, each_scalar, join, unexpanded};
+use super::input::is_stored;
+use crate::engine::Engine;
+use crate::engine::disruption::schedule;
 use crate::manifest::Manifest;
 
 /// The fields of a pod's spec that decide where it runs. Elsewhere, `${VAR}` may be meant for a shell.
@@ -88,6 +91,28 @@ fn quantity(manifest: &Manifest, path: &str, text: &str, findings: &mut Findings
             );
         }
         Ok(_) => {}
+    }
+}
+
+/// Reports what the controller itself would refuse in a pool that its definition accepts.
+pub(super) fn pool(engine: &Engine, name: &str, manifest: &Manifest, findings: &mut Findings) {
+    let Some(pool) = engine.cluster.pools.get(name) else { return };
+    // A cluster may hold a broken pool, and the rest of its dump is still worth planning.
+    let mut report = |path: &str, message: String| match is_stored(manifest) {
+        true => findings.warn(manifest, path, message),
+        false => findings.error(manifest, path, message),
+    };
+    if let Some(problem) = engine.validate(pool) {
+        let field =
+            [("taint", "spec.template.spec.taints"), ("capacity type", "spec.template.spec.requirements")];
+        let path =
+            field.into_iter().find(|(word, _)| problem.message.contains(word)).map_or("", |(_, path)| path);
+        report(path, problem.message);
+    }
+    for (index, budget) in pool.spec.disruption.budgets.iter().enumerate() {
+        if let Err(problem) = schedule(budget) {
+            report(&format!("spec.disruption.budgets[{index}].schedule"), problem);
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use kube::core::ApiResource;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tenon_provider_api::ProviderInfo;
+use tenon_provider_api::{ProviderInfo, SmolStr};
 
 use super::findings::Findings;
 use super::schema::Schema;
@@ -22,31 +22,14 @@ use super::{Settings, checks, volumes};
 use crate::engine::Engine;
 use crate::manifest::{Manifest, closest};
 use crate::state::{Cluster, Kind, Observation};
+use crate::{FeatureGates, Options};
 
 /// The kinds that the cluster state holds.
-pub(super) const STATE_KINDS: [Kind; 18] = {
-    use Kind::*;
-    [
-        NodePool,
-        NodeClaim,
-        NodeClass,
-        NodeOverlay,
-        CapacityBuffer,
-        Node,
-        Pod,
-        DaemonSet,
-        ReplicaSet,
-        StatefulSet,
-        Deployment,
-        PodTemplate,
-        Namespace,
-        PodDisruptionBudget,
-        PersistentVolume,
-        PersistentVolumeClaim,
-        StorageClass,
-        CsiNode,
-    ]
-};
+pub(super) fn state_kinds() -> Vec<Kind> {
+    let gates =
+        FeatureGates { node_overlay: true, capacity_buffer: true, ..Options::default().feature_gates };
+    Kind::watched(&gates)
+}
 
 /// Objects on their way into a cluster state.
 pub struct Input {
@@ -64,6 +47,8 @@ pub struct Input {
     pub(super) scale_limits: BTreeMap<Identity, (i64, i64)>,
     pub(super) admission: Admission,
     pub(super) storage: volumes::Facts,
+    /// To point at, if the controller refuses one.
+    pub(super) pools: BTreeMap<SmolStr, Manifest>,
     /// How many objects of each kind that has no bearing on nodes were passed over.
     pub(super) skipped: BTreeMap<String, usize>,
     resources: Vec<(Kind, ApiResource)>,
@@ -88,7 +73,7 @@ impl Input {
             cluster: Engine::new(info.clone(), Arc::new(settings.options()), 0).cluster,
             settings: settings.clone(),
             is_live: false,
-            resources: STATE_KINDS.iter().map(|kind| (*kind, kind.resource(&info))).collect(),
+            resources: state_kinds().into_iter().map(|kind| (kind, kind.resource(&info))).collect(),
             crds: crate::api::crds(&info),
             info,
             findings: Findings::default(),
@@ -98,6 +83,7 @@ impl Input {
             scale_limits: BTreeMap::new(),
             admission: Admission::default(),
             storage: volumes::Facts::default(),
+            pools: BTreeMap::new(),
             skipped: BTreeMap::new(),
             schemas: BTreeMap::new(),
         }
@@ -138,11 +124,16 @@ impl Input {
 
     fn skip(&mut self, manifest: &Manifest) {
         let (group, kind) = (manifest.group(), manifest.kind());
-        let in_group =
-            self.resources.iter().filter(|(_, resource)| resource.group == group && !group.is_empty());
+        let in_group = || self.resources.iter().filter(|(_, it)| it.group == group).map(|(_, it)| &*it.kind);
         let same_kind = self.resources.iter().find(|(_, resource)| resource.kind == kind);
-        let wrong_group = matches!(group, "" | "extensions" | "apps" | "karpenter.sh")
-            || group == self.info.node_class.group;
+        // Others' groups have dots, and may use a name such as Deployment for a kind of their own.
+        let wrong_group =
+            !group.contains('.') || group == "karpenter.sh" || group == self.info.node_class.group;
+        let all_known = matches!(group, "karpenter.sh" | "apps" | "batch") && kind != "ControllerRevision";
+        let meant = match group {
+            "" => in_group().find(|known| known.eq_ignore_ascii_case(kind)),
+            _ => closest(kind, in_group()),
+        };
         if (group, kind) == ("karpenter.sh", "Provisioner") {
             self.findings.error(
                 manifest,
@@ -151,8 +142,10 @@ impl Input {
             );
         } else if let Some((_, resource)) = same_kind.filter(|_| wrong_group) {
             self.findings.error(manifest, "apiVersion", checks::outdated(manifest, &resource.api_version));
-        } else if let Some(meant) = closest(kind, in_group.map(|(_, resource)| &*resource.kind)) {
+        } else if let Some(meant) = meant {
             self.findings.error(manifest, "kind", format!("unknown kind; write `{meant}`"));
+        } else if all_known {
+            self.findings.error(manifest, "kind", format!("{} has no such kind", manifest.api_version()));
         } else if manifest.value["spec"]["template"]["spec"]["containers"].is_array() {
             self.findings.warn(
                 manifest,
@@ -258,6 +251,9 @@ impl Input {
                 error.split_once(": ").filter(|(path, _)| !path.contains(' ')).unwrap_or(("", error));
             return self.findings.error(&manifest, path, cause);
         }
+        if kind == Kind::NodePool {
+            self.pools.insert(observation.key.clone(), manifest);
+        }
         self.cluster.apply(observation);
     }
 
@@ -271,14 +267,22 @@ impl Input {
         if !schema.admit(manifest, &mut self.findings) {
             return None;
         }
+        let (class, ours) =
+            (&manifest.value["spec"]["template"]["spec"]["nodeClassRef"], &self.info.node_class);
+        if kind == Kind::NodePool && (class["group"] != *ours.group || class["kind"] != *ours.kind) {
+            let message = format!("left out, since its node class is not a {} {}", ours.group, ours.kind);
+            self.findings.warn(manifest, "spec.template.spec.nodeClassRef", message);
+            return None;
+        }
         // In a node class, a variable stands for a name or a tag that decides nothing offline.
         let matters: &[&str] = match kind {
             Kind::NodePool => &["spec.template.spec.requirements"],
             Kind::NodeOverlay => &["spec"],
             _ => &[],
         };
+        let before = self.findings.count();
         matters.iter().for_each(|path| checks::variables(manifest, path, &mut self.findings));
-        Some(())
+        (self.findings.count() == before).then_some(())
     }
 
     fn built_in<T: DeserializeOwned + JsonSchema>(&mut self, manifest: &mut Manifest) -> Option<T> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use kube::Client;
 use kube::api::ListParams;
@@ -10,7 +11,7 @@ use serde_json::Value;
 use tenon_provider_api::ProviderInfo;
 
 use super::Subject;
-use super::input::STATE_KINDS;
+use super::input::state_kinds;
 use super::report::Event;
 use crate::manifest::Manifest;
 use crate::state::Kind;
@@ -52,10 +53,11 @@ pub async fn read(
     let mut notes = Vec::new();
     // Workloads matter only as the shapes of capacity buffers, and ReplicaSets are many.
     let mut has_buffers = false;
-    for kind in STATE_KINDS {
-        if matches!(kind, Kind::ReplicaSet | Kind::StatefulSet | Kind::Deployment | Kind::PodTemplate)
-            && !has_buffers
-        {
+    let is_workload = |kind: &Kind| {
+        matches!(kind, Kind::ReplicaSet | Kind::StatefulSet | Kind::Deployment | Kind::PodTemplate)
+    };
+    for kind in state_kinds().into_iter().sorted_by_key(is_workload) {
+        if is_workload(&kind) && !has_buffers || kind == Kind::VolumeAttachment {
             continue;
         }
         let mut hand_over = |value| {

@@ -15,8 +15,9 @@ use super::{Model, some_of};
 use crate::engine::disruption::{Horizon, Review};
 use crate::state::{Kind, Observation, Place, Pod};
 
-/// Each move lowers the bill, so passes end by themselves, and in practice after three or four.
-const MOST_PASSES: usize = 12;
+/// Passes end with the first that saves less than this share of the bill, or after the most.
+const NEGLIGIBLE: f64 = 0.01;
+const MOST_PASSES: usize = 8;
 
 impl Model {
     /// Carries the moves out on the model.
@@ -41,21 +42,23 @@ impl Model {
             );
         }
 
+        let cost_per_hour: Price = priced.iter().filter_map(|(_, price)| *price).sum();
         let mut moves = Vec::new();
         let mut review = self.engine.review(Horizon::Eventually, self.now);
         for pass in 1..=MOST_PASSES {
-            if review.answer.moves.is_empty() {
-                break;
-            }
             for (_, found) in review.answer.moves.iter().sorted_by_key(|(_, found)| Reverse(found.saving)) {
                 moves.push(self.carry_out(found, pass, moves.len() + 1));
+            }
+            let saving: Price = review.answer.moves.iter().map(|(_, found)| found.saving).sum();
+            if saving.dollars() <= cost_per_hour.dollars() * NEGLIGIBLE {
+                break;
             }
             review = self.engine.review(Horizon::Eventually, self.now);
         }
         let saving_per_hour: Price = moves.iter().map(|found| found.saving_per_hour).sum();
         Some(Consolidation {
             nodes: priced.len(),
-            cost_per_hour: priced.iter().filter_map(|(_, price)| *price).sum(),
+            cost_per_hour,
             saving_per_hour,
             saving_per_month: monthly(saving_per_hour),
             moves,
