@@ -19,8 +19,8 @@ pub use relay::relay;
 use self::cluster::KindCluster;
 use self::installation::Installation;
 use crate::engine::{Engine, Harness};
-use crate::harness::{Backend, Environment, Need};
-use crate::scenario::Scenario;
+use crate::harness::{Backend, CONTROLLER_NAMESPACE, Environment, Need};
+use crate::scenario::{Labels, Scenario};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(id = "kind")]
@@ -63,6 +63,20 @@ impl Backend for KindBackend {
     async fn start(&self, scenario: &Scenario, seed: u64) -> Result<Box<dyn Environment>> {
         Ok(Box::new(Installation::start(self.0.clone(), scenario, seed).await?))
     }
+}
+
+/// Whether a pod is of kind's control plane, of its add-ons or of our releases. kube-proxy and kindnet
+/// also land on every simulated node.
+pub(crate) fn brings(namespace: &str, labels: &Labels) -> bool {
+    let has =
+        |key: &str, values: &[&str]| labels.get(key).is_some_and(|value| values.contains(&value.as_str()));
+    namespace == CONTROLLER_NAMESPACE
+        && (has("k8s-app", &["kube-proxy", "kindnet"])
+            || has("tier", &["control-plane"])
+            || has(
+                charts::RELEASE_LABEL,
+                &[&charts::release(charts::CONTROLLER), &charts::release(charts::CLOUD)],
+            ))
 }
 
 /// Asks again until `waiting_for` returns `None`. What it last returned is the error if time runs out.

@@ -60,13 +60,14 @@ impl Cluster {
         self.all(Kind::Node).filter(|node| node.pool().is_some())
     }
 
-    /// All pods but those on the cluster's own nodes, such as kind's.
+    /// All pods but the cluster's own.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.all(Kind::Pod).filter(|pod| !self.is_on_foreign_node(pod))
+        self.all(Kind::Pod).filter(|pod| !self.is_own_pod(pod))
     }
 
-    pub fn is_on_foreign_node(&self, pod: &Object) -> bool {
+    /// Whether a pod is on a node of no pool, or is one that a scenario finds only in kind.
+    pub fn is_own_pod(&self, pod: &Object) -> bool {
         let node = pod.node.as_ref().and_then(|name| self.node(name));
-        node.is_some_and(|node| node.pool().is_none())
+        node.is_some_and(|node| node.pool().is_none()) || crate::kind::brings(&pod.namespace, &pod.labels)
     }
 }

@@ -11,6 +11,7 @@ use crate::objects::text;
 
 pub const CONTROLLER: &str = "tenon";
 pub const CLOUD: &str = "fake-cloud";
+pub const RELEASE_LABEL: &str = "app.kubernetes.io/instance";
 
 /// A chart's release. The name keeps it apart from any that the cluster's owner installed.
 pub fn release(chart: &str) -> String {
@@ -19,7 +20,7 @@ pub fn release(chart: &str) -> String {
 
 /// Selects the pods of a chart's release.
 pub fn selector(chart: &str) -> ListParams {
-    ListParams::default().labels(&format!("app.kubernetes.io/instance={}", release(chart)))
+    ListParams::default().labels(&format!("{RELEASE_LABEL}={}", release(chart)))
 }
 
 macro_rules! embed {

@@ -32,7 +32,7 @@ enum Counter {
 impl Counter {
     fn of(object: &Object, cluster: &Cluster) -> Option<Self> {
         match (object.kind, object.state()) {
-            (Kind::Pod, _) if object.daemon || cluster.is_on_foreign_node(object) => None,
+            (Kind::Pod, _) if object.daemon || cluster.is_own_pod(object) => None,
             (Kind::Pod, State::Pending) => Some(Self::PendingPods),
             (Kind::Pod, State::Running) => Some(Self::RunningPods),
             (Kind::Claim, _) => Some(Self::Claims),
