@@ -10,7 +10,7 @@ steps:
   - deploy: {name: agent, kind: DaemonSet, requests: {cpu: 100m, memory: 128Mi}}
   - deploy: {name: web, replicas: 600, requests: {cpu: 900m, memory: 2Gi}}
   - deploy: {name: worker, replicas: 200, requests: {cpu: 900m, memory: 3Gi}}
-  - expect: {within: 10m, that: [nodes: {state: ready, count: {min: 100}}]}
+  - expect: {within: 10m, that: [nodes: {state: running, count: {min: 100}}]}
   - repeat:
       times: 4
       steps:

@@ -49,7 +49,7 @@ impl Backend for SimBackend {
         let clock = Clock::starting_at(EPOCH);
         let fake = cloud::builder(scenario, seed).epoch(EPOCH).build()?;
         let cluster = Cluster::start(clock, seed, &self.simulator.crds)?;
-        let options = KubeletOptions { lease_interval: None, volumes: true, ..KubeletOptions::default() };
+        let options = KubeletOptions { lease_interval: None, volumes: true };
         Ok(Box::new(Simulation {
             processes: Mutex::default(),
             _kubelets: fake.run_kubelets(cluster.client(), options),
