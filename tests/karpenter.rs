@@ -5,9 +5,10 @@
 
 mod watching;
 
-use std::{collections::BTreeMap, env, fs, io::Write, path::Path, process::Command, time::Duration};
+use std::{collections::BTreeMap, env, fs, io::Write, path::PathBuf, process::Command, time::Duration};
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
 use tenon_e2e::{
     cloud::CloudControl,
     local::{Process, Supervisor, binaries},
@@ -15,6 +16,10 @@ use tenon_e2e::{
 use tenon_provider_fake::{CapacityType, Instance, Terminator};
 use watching::{Cluster, running};
 
+const TENON: &str = env!("CARGO_BIN_EXE_tenon");
+const CLAIMS: &str = "karpenter.sh/NodeClaim";
+const HASH_VERSIONS: [&str; 2] =
+    ["karpenter.sh/nodepool-hash-version", "karpenter.k8s.aws/ec2nodeclass-hash-version"];
 const IN_NAMESPACE: &str = "TENON_TEST_HAS_OWN_NETWORK";
 
 /// Nothing here exists in the cloud until the cloud adopts it.
@@ -43,7 +48,7 @@ spec:
 ";
 
 /// Each pod needs a node.
-fn web(replicas: u32) -> String {
+fn web(replicas: usize) -> String {
     format!(
         "
 apiVersion: apps/v1
@@ -59,130 +64,194 @@ spec:
     )
 }
 
-/// Karpenter serves metrics and health on every interface, so the test runs itself again in a network
-/// that has only loopback.
 #[tokio::test]
 async fn it_scales_up_survives_a_sold_out_zone_and_an_interruption_and_scales_down() {
+    let Some(sandbox) = Sandbox::start("adoptManifests: true").await else { return };
+    let Sandbox { cluster, cloud, .. } = &sandbox;
+    let _karpenter = sandbox.karpenter();
+    cluster.apply(POOL).await;
+    sandbox.scale(2).await;
+    let first = sandbox.live().await;
+    let cheapest = &first[0].zone;
+    assert!(
+        first.len() == 2
+            && first.iter().all(|it| it.capacity_type == CapacityType::Spot && it.zone == *cheapest)
+    );
+
+    let sold_out = format!("{{match: {{zone: {cheapest}}}, error: InsufficientInstanceCapacity}}");
+    let sold_out = cloud.inject(&sold_out.parse().unwrap()).await.unwrap();
+    sandbox.scale(4).await;
+    assert_eq!(sandbox.live().await.iter().filter(|instance| instance.zone != *cheapest).count(), 2);
+    assert!(cloud.remove_fault(sold_out).await.unwrap().hits > 0);
+
+    let victim = &first[0];
+    let warning = format!("{{match: {{instanceId: {}}}, event: spotInterruption, notice: 10m}}", victim.id);
+    cloud.inject(&warning.parse().unwrap()).await.unwrap();
+    cluster
+        .until("it drains the node", "Node", |nodes| {
+            nodes.iter().all(|node| node["metadata"]["name"] != *victim.node_name)
+        })
+        .await;
+    cluster.until("it replaces the node", "Pod", |pods| running(pods) == 4).await;
+    assert_eq!(cloud.instances().await.unwrap()[0].terminated_by, Some(Terminator::Client));
+
+    cluster.delete("deployment/web").await;
+    cluster.until("it scales down", CLAIMS, <[_]>::is_empty).await;
+    assert_eq!((sandbox.live().await.len(), cluster.list("Node").await.len()), (0, 0));
+
+    let calls = cloud.calls_since(0).await.unwrap();
+    let is_unsupported = |code: &str| {
+        ["Unknown", "InvalidAction", "InvalidParameter"].iter().any(|start| code.starts_with(start))
+    };
+    let refused: Vec<_> =
+        calls.iter().filter(|call| call.error.as_deref().is_some_and(is_unsupported)).collect();
+    assert!(refused.is_empty(), "{refused:?}");
+}
+
+#[tokio::test]
+async fn tenon_takes_its_nodes_over_and_hands_them_back_with_none_replaced() {
+    let Some(sandbox) = Sandbox::start("{adoptManifests: true, catalog: ['m5.*']}").await else { return };
+    let cluster = &sandbox.cluster;
+    let versions = |claim: &Value| HASH_VERSIONS.map(|key| claim["metadata"]["annotations"][key].clone());
+
+    let karpenter = sandbox.karpenter();
+    cluster.apply(POOL).await;
+    sandbox.scale(50).await;
+    let karpenters = versions(&cluster.list(CLAIMS).await[0]);
+    assert!(karpenters.iter().all(Value::is_string));
+    drop(karpenter);
+
+    let tenon = sandbox.tenon();
+    let is_tenons = |claim: &Value| {
+        versions(claim).iter().zip(&karpenters).all(|(now, before)| now.is_string() && now != before)
+    };
+    cluster.until("Tenon stamps every claim", CLAIMS, |claims| claims.iter().all(is_tenons)).await;
+    sandbox.scale(51).await;
+    sandbox.assert_undisturbed(51).await;
+    drop(tenon);
+
+    let _karpenter = sandbox.karpenter();
+    cluster
+        .until("Karpenter stamps every claim", CLAIMS, |claims| {
+            claims.iter().all(|claim| versions(claim) == karpenters)
+        })
+        .await;
+    sandbox.assert_undisturbed(51).await;
+}
+
+/// Karpenter's program, if this process has a network of its own. Karpenter serves metrics and health on
+/// every interface, so any other process runs the test again in a network that has only loopback.
+async fn isolated_karpenter() -> Option<PathBuf> {
     let Some(karpenter) = env::var_os("KARPENTER_BIN") else {
         // Straight to the stream, which the test harness does not capture.
-        return writeln!(std::io::stderr(), "skipped: KARPENTER_BIN is not set").unwrap();
+        writeln!(std::io::stderr(), "skipped: KARPENTER_BIN is not set").unwrap();
+        return None;
     };
     if env::var_os(IN_NAMESPACE).is_some() {
-        return Run::start(&which::which(karpenter).unwrap()).await.play().await;
+        return Some(which::which(karpenter).unwrap());
     }
+    static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _turn = ONE_AT_A_TIME.lock().await;
     binaries::fetch_control_plane().await.unwrap();
-    let status = Command::new("unshare")
-        .args(["--map-root-user", "--net", "sh", "-c", r#"ip link set lo up && exec "$0" --nocapture"#])
-        .arg(env::current_exe().unwrap())
+    let test = std::thread::current().name().unwrap().to_owned();
+    let output = Command::new("unshare")
+        .args(["--map-root-user", "--net", "sh", "-c", r#"ip link set lo up && exec "$0" --exact "$1""#])
+        .args([env::current_exe().unwrap(), test.into()])
         .env(IN_NAMESPACE, "1")
-        .status()
+        .output()
         .expect("this test needs `unshare` and `ip`");
-    assert!(status.success());
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && printed.contains(" 1 passed"), "{printed}");
+    None
 }
 
-struct Run {
+/// `tenon up --no-controller`.
+struct Sandbox {
     cluster: Cluster,
     cloud: CloudControl,
+    karpenter: PathBuf,
+    variables: BTreeMap<String, String>,
     // Dropped in this order.
-    karpenter: Process,
-    _sandbox: Process,
-    _supervisor: Supervisor,
+    _up: Process,
+    supervisor: Supervisor,
 }
 
-impl Run {
-    async fn start(karpenter: &Path) -> Self {
+/// Shows the end of its log if the test fails.
+struct Controller(Process);
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        eprintln!("{}:\n{}", self.0.log().display(), self.0.tail(40));
+    }
+}
+
+impl Sandbox {
+    /// Nothing if the test is skipped, or has run in another process.
+    async fn start(world: &str) -> Option<Self> {
+        let karpenter = isolated_karpenter().await?;
         _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let supervisor = Supervisor::new().unwrap();
-        let folder = supervisor.folder().join("up");
-        let mut up = Command::new(env!("CARGO_BIN_EXE_tenon"));
-        let mut sandbox =
-            supervisor.spawn("up", up.args(["up", "--no-controller", "--dir"]).arg(&folder)).unwrap();
-        while !folder.join("env").exists() {
-            assert!(sandbox.exit_status().is_none(), "{}", sandbox.tail(20));
+        let (world_file, env_file) = (supervisor.folder().join("world"), supervisor.folder().join("env"));
+        fs::write(&world_file, world).unwrap();
+        let mut command = Command::new(TENON);
+        command
+            .args(["up", "--no-controller", "--dir"])
+            .arg(supervisor.folder())
+            .arg("--world")
+            .arg(world_file);
+        let mut up = supervisor.spawn("up", &mut command).unwrap();
+        while !env_file.exists() {
+            assert!(up.exit_status().is_none(), "{}", up.tail(20));
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        let words = shlex::split(&fs::read_to_string(folder.join("env")).unwrap()).unwrap();
-        let mut variables: BTreeMap<&str, &str> =
-            words.iter().filter_map(|word| word.split_once('=')).collect();
-        variables.remove("PATH");
+        let words = shlex::split(&fs::read_to_string(env_file).unwrap()).unwrap();
+        let settings = [("INTERRUPTION_QUEUE", "interruptions"), ("DISABLE_LEADER_ELECTION", "true")];
+        let exported =
+            words.iter().filter_map(|word| word.split_once('=')).filter(|(name, _)| *name != "PATH");
+        let variables: BTreeMap<String, String> =
+            exported.chain(settings).map(|(name, value)| (name.into(), value.into())).collect();
+        let endpoint = &variables["AWS_ENDPOINT_URL"];
         assert!(
-            variables["AWS_ENDPOINT_URL"].starts_with("http://127.0.0.1:")
-                && variables["AWS_EC2_METADATA_DISABLED"] == "true"
+            endpoint.starts_with("http://127.0.0.1:") && variables["AWS_EC2_METADATA_DISABLED"] == "true"
         );
 
-        let settings = [("INTERRUPTION_QUEUE", "interruptions"), ("DISABLE_LEADER_ELECTION", "true")];
-        let karpenter = supervisor
-            .spawn("karpenter", supervisor.command(karpenter).envs(&variables).envs(settings))
-            .unwrap();
-        let kubeconfig = Kubeconfig::read_from(variables["KUBECONFIG"]).unwrap();
+        let kubeconfig = Kubeconfig::read_from(&variables["KUBECONFIG"]).unwrap();
         let config =
             kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
-        let cloud = CloudControl::over_http(variables["AWS_ENDPOINT_URL"], None).unwrap();
-        Self {
-            cluster: Cluster(config.try_into().unwrap()),
-            cloud,
-            karpenter,
-            _sandbox: sandbox,
-            _supervisor: supervisor,
-        }
+        let (cluster, cloud) =
+            (Cluster(config.try_into().unwrap()), CloudControl::over_http(endpoint, None).unwrap());
+        Some(Self { cluster, cloud, karpenter, variables, _up: up, supervisor })
+    }
+
+    fn karpenter(&self) -> Controller {
+        let mut command = self.supervisor.command(&self.karpenter);
+        Controller(self.supervisor.spawn("karpenter", command.envs(&self.variables)).unwrap())
+    }
+
+    fn tenon(&self) -> Controller {
+        let mut command = self.supervisor.command(TENON.as_ref());
+        command.arg("controller").envs(&self.variables).env("BIND_ADDRESS", "127.0.0.1");
+        Controller(self.supervisor.spawn("tenon", &mut command).unwrap())
     }
 
     async fn live(&self) -> Vec<Instance> {
         self.cloud.instances().await.unwrap().into_iter().filter(Instance::is_live).collect()
     }
 
-    async fn play(&self) {
-        let Self { cluster, cloud, .. } = self;
-        cluster.apply(POOL).await;
-        cluster.apply(&web(2)).await;
-        cluster.until("it scales up", "Pod", |pods| running(pods) == 2).await;
-        let first = self.live().await;
-        let cheapest = &first[0].zone;
-        assert!(
-            first.len() == 2
-                && first.iter().all(|it| it.capacity_type == CapacityType::Spot && it.zone == *cheapest)
-        );
-
-        let sold_out = format!("{{match: {{zone: {cheapest}}}, error: InsufficientInstanceCapacity}}");
-        let sold_out = cloud.inject(&sold_out.parse().unwrap()).await.unwrap();
-        cluster.apply(&web(4)).await;
-        cluster.until("it survives a sold-out zone", "Pod", |pods| running(pods) == 4).await;
-        assert_eq!(self.live().await.iter().filter(|instance| instance.zone != *cheapest).count(), 2);
-        assert!(cloud.remove_fault(sold_out).await.unwrap().hits > 0);
-
-        let victim = &first[0];
-        let warning =
-            format!("{{match: {{instanceId: {}}}, event: spotInterruption, notice: 10m}}", victim.id);
-        cloud.inject(&warning.parse().unwrap()).await.unwrap();
-        cluster
-            .until("it drains the node", "Node", |nodes| {
-                nodes.iter().all(|node| node["metadata"]["name"] != *victim.node_name)
-            })
-            .await;
-        cluster.until("it replaces the node", "Pod", |pods| running(pods) == 4).await;
-        assert_eq!(cloud.instances().await.unwrap()[0].terminated_by, Some(Terminator::Client));
-
-        cluster.delete("deployment/web").await;
-        cluster.until("it scales down", "karpenter.sh/NodeClaim", <[_]>::is_empty).await;
-        assert_eq!((self.live().await.len(), cluster.list("Node").await.len()), (0, 0));
-
-        let calls = cloud.calls_since(0).await.unwrap();
-        let is_unsupported = |code: &str| {
-            code.starts_with("Unknown")
-                || code.starts_with("InvalidAction")
-                || code.starts_with("InvalidParameter")
-        };
-        let refused: Vec<_> =
-            calls.iter().filter(|call| call.error.as_deref().is_some_and(is_unsupported)).collect();
-        assert!(refused.is_empty(), "{refused:?}");
+    async fn scale(&self, replicas: usize) {
+        self.cluster.apply(&web(replicas)).await;
+        self.cluster.until(&format!("{replicas} pods run"), "Pod", |pods| running(pods) == replicas).await;
     }
-}
 
-impl Drop for Run {
-    fn drop(&mut self) {
-        eprintln!(
-            "Karpenter's last lines:\n{}",
-            self.karpenter.tail(if std::thread::panicking() { 60 } else { 3 })
-        );
+    /// Gives the controller time to do harm, and checks that it did none.
+    async fn assert_undisturbed(&self, nodes: usize) {
+        tokio::time::sleep(Duration::from_secs(15)).await;
+        let claims = self.cluster.list(CLAIMS).await;
+        let conditions = claims.iter().flat_map(|claim| claim["status"]["conditions"].as_array().unwrap());
+        let drifted: Vec<_> =
+            conditions.filter(|it| it["type"] == "Drifted" && it["status"] == "True").collect();
+        assert!(drifted.is_empty(), "{drifted:?}");
+        let launched = self.cloud.instances().await.unwrap().len();
+        assert_eq!((claims.len(), launched, self.live().await.len()), (nodes, nodes, nodes));
     }
 }

@@ -37,12 +37,12 @@ const READERS: &[(&str, Reader)] = &[
 
 /// Nothing if the text is not the CLI's: a world file's keys are in lower camel case, and it has no ARNs.
 pub(super) fn from_cli_output(text: &str) -> Option<Result<World, String>> {
-    let mut outputs =
-        serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter::<Value>();
-    let first = outputs.next()?.ok()?;
-    let capitalised = Params(&first).fields().any(|(key, _)| key.starts_with(char::is_uppercase));
-    (capitalised || Params(&first).at("cluster").has("arn"))
-        .then(|| read([Ok(first)].into_iter().chain(outputs)))
+    let text = text.trim_start_matches('\u{feff}');
+    let outputs = || serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let first_key = text.trim_start().strip_prefix('{')?.trim_start().strip_prefix('"')?;
+    let has_arn = |first: Value| Params(&first).at("cluster").has("arn");
+    let is_cli = first_key.starts_with(char::is_uppercase) || outputs().next()?.is_ok_and(has_arn);
+    is_cli.then(|| read(outputs()))
 }
 
 fn read(outputs: impl Iterator<Item = serde_json::Result<Value>>) -> Result<World, String> {

@@ -192,7 +192,7 @@ pub(crate) fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Strin
     if text.len() > MAX_FILE_BYTES {
         return Err(format!("the text is larger than {} MiB", MAX_FILE_BYTES >> 20));
     }
-    serde_saphyr::from_multiple(text).map_err(|error| error.to_string())
+    serde_saphyr::from_multiple(text).map_err(|error| error.without_snippet().to_string())
 }
 
 /// Templating tools write a list or map that has no entries as null.

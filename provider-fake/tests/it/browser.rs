@@ -7,7 +7,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::FutureExt;
 use serde_json::{Value, json};
 use tenon_provider_fake::{FakeCloud, Listen, Service, fault::Phase};
@@ -119,18 +118,6 @@ async fn use_the_page(browser: &Browser, cloud: &FakeCloud) {
     browser.act("#fault", "value", json!({"text": "\ntimse: 2"})).await;
     browser.click("#inject > button").await;
     browser.await_text("#refusal", "timse").await;
-    if let Some(path) = std::env::var_os("TENON_SCREENSHOT") {
-        let reply: Value = browser
-            .http
-            .get(format!("{}/screenshot", browser.session))
-            .send()
-            .await
-            .unwrap()
-            .json()
-            .await
-            .unwrap();
-        std::fs::write(path, BASE64_STANDARD.decode(reply["value"].as_str().unwrap()).unwrap()).unwrap();
-    }
     browser.click("#faults button").await;
     browser.await_text("#faults", "Nothing is going wrong").await;
     assert!(cloud.faults().is_empty());

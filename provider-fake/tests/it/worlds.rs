@@ -42,6 +42,7 @@ fn a_bad_world_is_refused_with_its_cause() {
             "policy: {Statement: {Effect: Allow, Action: '*', Resource: '*', Condition: {IpAddress: {k: v}}}}",
             "IpAddress",
         ),
+        (r#"{"Subnets": [],}"#, "trailing comma"),
         (r#"{"Volumes": []}"#, "cannot import `Volumes`"),
         (r#"{"Subnets": [{"SubnetId": "s"}]}"#, "Subnets[0]"),
     ] {
