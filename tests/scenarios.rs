@@ -201,6 +201,17 @@ waive: [pods-run, no-orphans]"),
     }
 }
 
+#[test]
+fn a_controller_that_ends_by_itself_fails_health_with_its_last_words() {
+    let _turn = control_plane();
+    let arguments = ["chaos", "run", "--set", "BATCH_MAX_DURATION=nonsense"];
+    let (output, runs) = chaos(tenon().args(arguments).arg(suite().join("scale-up-and-down.yaml")));
+
+    assert_eq!(output.status.code(), Some(1), "{}", text(&output));
+    let health = runs[0].failures().find(|check| check.name == "health").unwrap();
+    assert!(health.detail.contains("nonsense"), "{}", health.detail);
+}
+
 /// Killed when dropped, so that a failed test leaves nothing running.
 struct Up(Child);
 

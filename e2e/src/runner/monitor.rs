@@ -186,8 +186,9 @@ impl<'a> Monitor<'a> {
             failing.map(|((name, _), _)| (name.clone(), *unhealthy.get(name).unwrap_or(&at))).collect();
         for replica in &replicas {
             let problem = if has_crashed(replica) {
-                let last_words = observed.logs.last().map(|line| format!("; the log ends: {}", line.text));
-                format!("{} ended by itself{}", replica.name, last_words.unwrap_or_default())
+                let last = &observed.logs[observed.logs.len().saturating_sub(3)..];
+                let last_words: String = last.iter().flat_map(|line| ["\n", &line.text]).collect();
+                format!("{} ended by itself{last_words}", replica.name)
             } else if unhealthy.get(&replica.name).is_some_and(|since| at - since >= UNHEALTHY_FOR) {
                 format!("{} failed /healthz for {UNHEALTHY_FOR} s", replica.name)
             } else {
