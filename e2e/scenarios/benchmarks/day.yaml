@@ -1,4 +1,4 @@
-description: A day of a cluster of about 100 nodes and 1,000 pods, which grows and shrinks every six hours.
+description: A day of a cluster of about 100 nodes and 900 pods, which grows and shrinks every six hours.
 clusters: [sim]
 profile: aws
 world:
