@@ -4,7 +4,7 @@ description: |
   A real Kubernetes control plane, the Tenon controller and a fake AWS, all on this machine.
   No account is touched, and prices are estimates.
 world:
-  catalog: ["c6a.*", "m6a.*", "r6a.*", "c7i.*", "m7i.*", "r7i.*"]
+  catalog: ["?6a.2xlarge", "?6a.8xlarge", "?6a.16xlarge"]
   timing: {running: 300ms, join: 600ms, ready: 1s}
 manifests:
   - apiVersion: karpenter.k8s.aws/v1
