@@ -1,4 +1,4 @@
-//! Merges concurrent requests about single instances into one call.
+//! Merges concurrent requests about single things into one call.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,10 +12,13 @@ use tokio::time::{Instant, sleep_until};
 
 /// How long a lone request waits for company.
 const WINDOW: Duration = Duration::from_millis(20);
-/// The least time between batches that are not full, which bounds the rate of calls under load.
-const SPACING: Duration = Duration::from_millis(500);
-/// EC2 takes at most this many values in the filters of one request, with a few to spare.
-const MAX_IDS: usize = 190;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub size: usize,
+    /// The least time between batches that are not full, which bounds the rate of calls under load.
+    pub spacing: Duration,
+}
 
 pub type Results<V> = BTreeMap<SmolStr, V>;
 type Run<V> = dyn Fn(Vec<String>) -> BoxFuture<'static, Results<V>> + Send + Sync;
@@ -24,6 +27,7 @@ type Members = Arc<Mutex<Option<BTreeSet<String>>>>;
 
 /// A batch is driven by those who wait for it, so it ends when the last of them gives up.
 pub struct Batcher<V> {
+    limits: Limits,
     run: Arc<Run<V>>,
     newest: Mutex<Option<Batch<V>>>,
 }
@@ -35,8 +39,11 @@ struct Batch<V> {
 }
 
 impl<V: Clone + Send + Sync + 'static> Batcher<V> {
-    pub fn new(run: impl Fn(Vec<String>) -> BoxFuture<'static, Results<V>> + Send + Sync + 'static) -> Self {
-        Self { run: Arc::new(run), newest: Mutex::default() }
+    pub fn new(
+        limits: Limits,
+        run: impl Fn(Vec<String>) -> BoxFuture<'static, Results<V>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { limits, run: Arc::new(run), newest: Mutex::default() }
     }
 
     /// What the batch that holds `id` said of it, if anything.
@@ -45,13 +52,18 @@ impl<V: Clone + Send + Sync + 'static> Batcher<V> {
             let mut newest = self.newest.lock();
             let joined = newest.as_ref().and_then(|batch| {
                 let results = batch.results.as_ref()?.upgrade()?;
-                batch.members.lock().as_mut().filter(|ids| ids.len() < MAX_IDS)?.insert(id.to_owned());
+                batch
+                    .members
+                    .lock()
+                    .as_mut()
+                    .filter(|ids| ids.len() < self.limits.size)?
+                    .insert(id.to_owned());
                 Some(results)
             });
             joined.unwrap_or_else(|| {
                 let now = Instant::now();
                 let spaced = newest.as_ref().map_or(now, |last| {
-                    if last.starts_at > now { last.starts_at } else { last.starts_at + SPACING }
+                    if last.starts_at > now { last.starts_at } else { last.starts_at + self.limits.spacing }
                 });
                 let starts_at = spaced.max(now + WINDOW);
                 let members = Members::new(Mutex::new(Some([id.to_owned()].into())));

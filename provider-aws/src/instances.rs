@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder;
 use aws_sdk_ec2::types::{
@@ -19,7 +20,7 @@ use tokio::time::Instant;
 
 use crate::api::operation::{TERMINATE_INSTANCES, TERMINATED_INSTANCES};
 use crate::api::{Api, Bucket, CallError, each_page, send, timestamp, unless};
-use crate::batch::{Batcher, Results};
+use crate::batch::{Batcher, Limits, Results};
 use crate::catalog::offering_labels;
 use crate::discovery::{Discovery, ReservationTerms};
 use crate::info::{LISTING_LAG, label};
@@ -31,6 +32,8 @@ pub const SUBNET: &str = "subnet";
 pub const SECURITY_GROUPS: &str = "securityGroups";
 pub const PLACEMENT_GROUP_NAME: &str = "placementGroupName";
 
+/// EC2 takes 200 values in the filters of one request.
+const BATCH: Limits = Limits { size: 190, spacing: Duration::from_millis(500) };
 const NOT_TERMINATED: [&str; 5] = ["pending", "running", "stopping", "stopped", "shutting-down"];
 
 pub fn provider_id(zone: &str, instance: &str) -> ProviderId {
@@ -86,8 +89,8 @@ impl Instances {
         Self {
             reader,
             discovery: Arc::clone(discovery),
-            lookups: Batcher::new(move |ids| batch_reader.clone().look_up(ids).boxed()),
-            terminations: Batcher::new(move |ids| {
+            lookups: Batcher::new(BATCH, move |ids| batch_reader.clone().look_up(ids).boxed()),
+            terminations: Batcher::new(BATCH, move |ids| {
                 terminate_all(Arc::clone(&api), Arc::clone(&allowance), ids).boxed()
             }),
             expected: Mutex::default(),

@@ -10,6 +10,15 @@ use tenon_e2e::scenario::Scenario;
 use crate::yaml;
 
 const TEMPLATE: &str = include_str!("../../deploy/cloudformation.yaml");
+/// These launch, replay, interrupt, collect and clean up. `TENON_WHOLE_SUITE=1` runs every scenario.
+const SAMPLE: [&str; 6] = [
+    "scale-up-and-down",
+    "crash-after-launch",
+    "ghost-node-after-reclaim",
+    "orphans-and-bystanders",
+    "spot-quota-reached",
+    "uninstall",
+];
 
 /// The statements of a template's managed policies, for the cluster `tenon` and any node role.
 fn statements(template: &str) -> Vec<Value> {
@@ -51,9 +60,13 @@ fn many(value: &Value) -> &[Value] {
 fn the_suite_passes_under_the_shipped_policy_with_the_queue() {
     let (suite, copies) =
         (Path::new(env!("CARGO_MANIFEST_DIR")).join("e2e/scenarios"), tempfile::tempdir().unwrap());
+    let whole_suite = std::env::var_os("TENON_WHOLE_SUITE").is_some();
     for file in fs::read_dir(suite).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file())
     {
         let mut scenario = Scenario::load(&file).unwrap();
+        if !whole_suite && !SAMPLE.contains(&scenario.name.as_str()) {
+            continue;
+        }
         let world = scenario.world.get_or_insert_default();
         world
             .policy

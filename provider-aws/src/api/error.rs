@@ -1,7 +1,6 @@
 //! Why a call failed, and whether it can have taken effect.
 
 use std::error::Error;
-use std::time::Duration;
 
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
@@ -111,9 +110,9 @@ impl CallError {
         }
     }
 
-    pub fn timed_out(operation: &Operation, after: Duration) -> Self {
-        let advice = "the API is slow, or a firewall or proxy drops its packets; check AWS's health page";
-        Self::unanswered(operation, &format!("timed out after {after:?}: {advice}"))
+    pub fn timed_out(operation: &Operation, host: &str) -> Self {
+        let advice = "the API is slow, or a firewall or proxy drops its packets, so check AWS's health page";
+        Self::unanswered(operation, &format!("{host} timed out after {:?}; {advice}", operation.deadline))
     }
 
     fn unanswered(operation: &Operation, detail: &str) -> Self {

@@ -8,6 +8,7 @@ pub mod operation;
 mod pacing;
 mod transport;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +27,7 @@ use credentials::Keeper;
 pub use error::{CallError, unless};
 use operation::Operation;
 pub use pacing::Bucket;
+use transport::HOST;
 pub use transport::{Route, RouteError};
 
 use crate::metrics::Metrics;
@@ -117,11 +119,13 @@ impl Api {
             attempt += 1;
             let deadline = self.admit(operation).await?;
             let sent_at = Instant::now();
-            let Ok(result) = timeout_at(deadline, request()).await else {
-                let error = CallError::timed_out(operation, operation.deadline);
-                self.observe(operation, Some(&error), sent_at);
-                return Err(error);
+            let reply = async {
+                timeout_at(deadline, request())
+                    .await
+                    .map_err(|_| CallError::timed_out(operation, &HOST.with(RefCell::take)))
             };
+            let reply = HOST.scope(RefCell::default(), reply).await;
+            let result = reply.inspect_err(|error| self.observe(operation, Some(error), sent_at))?;
             self.observe(operation, result.as_ref().err(), sent_at);
             match result {
                 Err(error) if attempt < operation.attempts && passes_quickly(&error) => {

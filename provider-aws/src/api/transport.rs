@@ -1,5 +1,6 @@
 //! Carries the SDK's requests, and notes at which step one fails.
 
+use std::cell::RefCell;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
@@ -27,6 +28,11 @@ use super::error::{find_cause, root_cause};
 
 /// For DNS, TCP and TLS together.
 const CONNECT_DEADLINE: Duration = Duration::from_millis(3100);
+
+tokio::task_local! {
+    /// The host that the current call went to, which the SDK works out and does not tell.
+    pub static HOST: RefCell<String>;
+}
 
 type Reply = Result<http::Response<Bytes>, RouteError>;
 type Handler = Arc<dyn Fn(http::Request<Bytes>) -> BoxFuture<'static, Reply> + Send + Sync>;
@@ -122,6 +128,7 @@ impl HttpConnector for Transport {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let uri = request.uri().parse::<http::Uri>().unwrap_or_default();
         let host = uri.host().unwrap_or_default().to_owned();
+        _ = HOST.try_with(|noted| noted.replace(host.clone()));
         let reply = match self {
             Self::Network(connector) => {
                 let reply = connector.call(request);

@@ -12,48 +12,49 @@ use tokio::time::{Instant, timeout};
 
 use super::events;
 use crate::api::{Api, CallError, send};
+use crate::batch::{Batcher, Limits};
 use crate::cache::Cache;
 
 /// A message that is not acknowledged comes again with a new receipt, long before this.
 const RECEIPT_LIFETIME: Duration = Duration::from_mins(5);
+/// SQS deletes ten messages in a call, and has no rate worth staying under.
+const BATCH: Limits = Limits { size: 10, spacing: Duration::ZERO };
 
 pub struct Queue {
-    api: Arc<Api>,
-    name: String,
-    url: Cache<String>,
+    address: Arc<Address>,
+    deletions: Batcher<Result<(), CallError>>,
     /// By receipt, the instances of a message that await acknowledgement.
     unacknowledged: Mutex<BTreeMap<String, (Instant, BTreeSet<SmolStr>)>>,
 }
 
+struct Address {
+    api: Arc<Api>,
+    name: String,
+    url: Cache<String>,
+}
+
 impl Queue {
     pub fn new(api: &Arc<Api>, name: &str) -> Self {
-        Self {
-            api: Arc::clone(api),
-            name: name.to_owned(),
-            url: Cache::default(),
-            unacknowledged: Mutex::default(),
-        }
-    }
-
-    async fn url(&self) -> Result<String, CallError> {
-        let lookup = async {
-            let reply = send!(self.api, GET_QUEUE_URL, self.api.sqs.get_queue_url().queue_name(&self.name));
-            let reply = reply.map_err(|error| CallError {
-                message: format!("INTERRUPTION_QUEUE {:?} cannot be read: {error}", self.name),
-                ..error
-            })?;
-            Ok((reply.queue_url.unwrap_or_default(), Duration::from_hours(24)))
-        };
-        self.url.get("", Box::pin(lookup)).await
+        let address =
+            Arc::new(Address { api: Arc::clone(api), name: name.to_owned(), url: Cache::default() });
+        let shared = Arc::clone(&address);
+        let deletions = Batcher::new(BATCH, move |receipts| {
+            let address = Arc::clone(&shared);
+            Box::pin(async move {
+                let result = address.delete(&receipts).await;
+                receipts.into_iter().map(|receipt| (receipt.into(), result.clone())).collect()
+            })
+        });
+        Self { address, deletions, unacknowledged: Mutex::default() }
     }
 
     /// Waits up to 20 seconds for messages.
     pub async fn receive(&self) -> Result<Vec<Interruption>, CallError> {
-        let request = self.api.sqs.receive_message().queue_url(self.url().await?);
+        let request = self.address.api.sqs.receive_message().queue_url(self.address.url().await?);
         let request = request.max_number_of_messages(10).wait_time_seconds(20).visibility_timeout(20);
-        let messages = send!(self.api, RECEIVE_MESSAGE, request)?.messages.unwrap_or_default();
+        let messages = send!(self.address.api, RECEIVE_MESSAGE, request)?.messages.unwrap_or_default();
 
-        let (metrics, now) = (&self.api.metrics, self.api.clock.now());
+        let (metrics, now) = (&self.address.api.metrics, self.address.api.clock.now());
         let (mut news, mut ignored) = (Vec::new(), Vec::new());
         self.unacknowledged.lock().retain(|_, (received_at, _)| received_at.elapsed() < RECEIPT_LIFETIME);
         for message in messages {
@@ -78,7 +79,7 @@ impl Queue {
         }
         // News must not wait long for this, and a message that stays only comes again.
         if !ignored.is_empty()
-            && let Ok(Err(error)) = timeout(Duration::from_secs(1), self.delete(&ignored)).await
+            && let Ok(Err(error)) = timeout(Duration::from_secs(1), self.address.delete(&ignored)).await
         {
             tracing::warn!("messages of no concern stay in the interruption queue: {error}");
         }
@@ -91,10 +92,24 @@ impl Queue {
             !instances.is_empty()
         });
         if !others_wait {
-            self.delete(&[receipt.to_owned()]).await?;
+            self.deletions.ask(receipt).await.transpose()?;
             self.unacknowledged.lock().remove(receipt);
         }
         Ok(())
+    }
+}
+
+impl Address {
+    async fn url(&self) -> Result<String, CallError> {
+        let lookup = async {
+            let reply = send!(self.api, GET_QUEUE_URL, self.api.sqs.get_queue_url().queue_name(&self.name));
+            let reply = reply.map_err(|error| CallError {
+                message: format!("INTERRUPTION_QUEUE {:?} cannot be read: {error}", self.name),
+                ..error
+            })?;
+            Ok((reply.queue_url.unwrap_or_default(), Duration::from_hours(24)))
+        };
+        self.url.get("", Box::pin(lookup)).await
     }
 
     /// Takes at most ten. One that fails comes again, and handling it twice is harmless.

@@ -151,3 +151,16 @@ async fn a_capacity_block_is_drained_forty_minutes_before_its_end() {
     assert_eq!(resolution.status["capacityReservations"][0]["state"], "expiring");
     assert_eq!(request(&resolution.class.unwrap(), Reserved, &[]).options, []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn acknowledgements_share_a_call() {
+    let rig = with_queue("{}", "tenon");
+    let class = rig.ready("{}").await;
+    rig.launch(&class, &LaunchRequest { count: 10, ..request(&class, Spot, &[]) }).await;
+    assert_eq!(news(&rig, 10).await, []);
+    rig.inject("event: rebalance");
+    let (first, before) = (news(&rig, 1).await, rig.calls("DeleteMessageBatch"));
+    futures::future::try_join_all(first.iter().map(|one| rig.provider.acknowledge(one))).await.unwrap();
+    assert_eq!((first.len(), rig.calls("DeleteMessageBatch") - before), (10, 1));
+    assert_eq!(news(&rig, 50).await, []);
+}

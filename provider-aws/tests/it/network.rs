@@ -132,7 +132,11 @@ async fn check_names_each_failure_within_four_seconds() {
             ErrorKind::NotAuthorized,
             "ec2:DescribeInstanceTypes",
         ),
-        ("{match: {service: ec2}, latency: 10s}", ErrorKind::Unreachable(Step::Reply), "slow"),
+        (
+            "{match: {service: ec2}, latency: 10s}",
+            ErrorKind::Unreachable(Step::Reply),
+            "ec2.us-east-1.amazonaws.com timed out",
+        ),
     ] {
         let rig = Rig::new("{}");
         let (provider, start) =
