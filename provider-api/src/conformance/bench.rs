@@ -159,10 +159,18 @@ impl<'a> Bench<'a> {
 
     /// Replays `attempt` as the core does, until it has a verdict.
     pub async fn settle(&self, attempt: &LaunchAttempt) -> Result<LaunchOutcome, ProviderError> {
+        self.settle_on(&*self.provider, attempt).await
+    }
+
+    pub async fn settle_on(
+        &self,
+        provider: &dyn CloudProvider,
+        attempt: &LaunchAttempt,
+    ) -> Result<LaunchOutcome, ProviderError> {
         let attempt = replay(attempt);
         let mut wait = Wait::up_to(self.rig.patience());
         loop {
-            let result = self.provider.launch(&attempt).await;
+            let result = provider.launch(&attempt).await;
             if result.is_ok() || !wait.again().await {
                 return result;
             }

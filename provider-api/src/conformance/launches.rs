@@ -66,7 +66,7 @@ async fn expect_same(bench: &Bench<'_>, first: &Instance, again: &Instance, afte
 
 pub(super) async fn repeated(bench: &Bench<'_>) -> Check {
     let (attempt, first) = bench.launch().await?;
-    let again = only_instance(bench.provider.launch(&replay(&attempt)).await)?;
+    let again = only_instance(bench.settle(&attempt).await)?;
     expect_same(bench, &first, &again, "a replay").await
 }
 
@@ -94,9 +94,9 @@ pub(super) async fn concurrent(bench: &Bench<'_>) -> Check {
 }
 
 pub(super) async fn after_restart(bench: &Bench<'_>) -> Check {
-    let attempt = replay(&bench.attempt().await?);
-    let first = only_instance(bench.rig.provider().await.launch(&attempt).await)?;
-    let again = only_instance(bench.rig.provider().await.launch(&attempt).await)?;
+    let attempt = bench.attempt().await?;
+    let first = only_instance(bench.settle_on(&*bench.rig.provider().await, &attempt).await)?;
+    let again = only_instance(bench.settle_on(&*bench.rig.provider().await, &attempt).await)?;
     expect_same(bench, &first, &again, "a restart").await
 }
 
