@@ -18,7 +18,7 @@ use tenon_provider_api::{
 
 use super::{ApiError, Engine, Step, Task, Verb};
 use crate::api::keys::{self, condition};
-use crate::state::{Claim, Kind, Node, Owner};
+use crate::state::{Claim, Kind, Node, Owner, with_its_slot};
 use crate::time::{after, whole_seconds};
 
 const CONFIG_MAP: &str = "tenon-learned";
@@ -323,12 +323,6 @@ impl Engine {
         }
         self.agenda.wake(Task::Provision);
     }
-}
-
-fn with_its_slot(requests: &Resources) -> Resources {
-    let mut requests = requests.clone();
-    requests.set(PODS, 1);
-    requests
 }
 
 #[cfg(test)]

@@ -8,17 +8,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_provider_api::SmolStr;
+use tenon_provider_api::{Resources, SmolStr};
 
 use super::{Engine, Task};
-use crate::state::{Index, Map, Pod};
+use crate::state::{Index, Map, Pod, with_its_slot};
 use crate::time::after;
 
 /// The scheduler is taken to be done with a plan when it has bound none of its pods for this long.
 const SCHEDULER_LULL: Duration = Duration::from_secs(2);
 /// How long a stranded pod waits for the other nodes of its plan, one of which may have room.
 const SIBLING_PATIENCE: Duration = Duration::from_secs(20);
-const LONGEST_PATIENCE: Duration = Duration::from_mins(1);
+/// A little over the longest that kube-scheduler holds back a pod which it has tried before.
+const SCHEDULER_BACKOFF: Duration = Duration::from_secs(12);
 
 /// A host is a claim, or a Node that has none.
 #[derive(Default)]
@@ -41,6 +42,9 @@ struct Nomination {
 struct Round {
     hosts: BTreeSet<SmolStr>,
     last_binding: Timestamp,
+    /// Whether some of its pods wait for the scheduler alone. They may need any of its hosts, since
+    /// their own may have been filled with others.
+    in_play: bool,
     /// A move ends its own round.
     of_move: bool,
 }
@@ -52,11 +56,10 @@ impl Nominations {
         self.rounds_begun
     }
 
-    /// Returns the hosts of the round.
-    pub fn end_round(&mut self, round: u64) -> BTreeSet<SmolStr> {
+    pub fn end_round(&mut self, round: u64) {
         let hosts = self.rounds.remove(&round).unwrap_or_default().hosts;
-        hosts.iter().for_each(|host| _ = self.withdraw_from(host, Some(round)));
-        hosts
+        let pods: Vec<SmolStr> = hosts.iter().flat_map(|host| self.of(host, round)).cloned().collect();
+        pods.iter().for_each(|pod| _ = self.withdraw(pod));
     }
 
     pub fn nominate(&mut self, pod: &SmolStr, host: &SmolStr, round: u64) {
@@ -71,16 +74,14 @@ impl Nominations {
         Some(nomination)
     }
 
-    fn withdraw_from(&mut self, host: &str, round: Option<u64>) -> Vec<SmolStr> {
-        let pods =
-            self.by_host.get(host).filter(|pod| round.is_none_or(|round| self.pods[*pod].round == round));
-        let pods: Vec<SmolStr> = pods.cloned().collect();
-        pods.iter().for_each(|pod| _ = self.withdraw(pod));
-        pods
+    /// The pods that one round expects on a host.
+    fn of<'a>(&'a self, host: &str, round: u64) -> impl Iterator<Item = &'a SmolStr> + use<'a> {
+        self.by_host.get(host).filter(move |pod| self.pods[*pod].round == round)
     }
 
     pub fn host_gone(&mut self, host: &str) {
-        self.withdraw_from(host, None);
+        let pods: Vec<SmolStr> = self.by_host.get(host).cloned().collect();
+        pods.iter().for_each(|pod| _ = self.withdraw(pod));
     }
 
     pub fn has_host(&self, pod: &str) -> bool {
@@ -93,7 +94,8 @@ impl Nominations {
 
     /// Until when pods are expected on a host, if any are.
     pub fn awaited_until(&self, host: &SmolStr, now: Timestamp) -> Option<Timestamp> {
-        let nominated = (self.by_host.count(host) > 0).then_some(Timestamp::MAX);
+        let in_play = || self.rounds.values().any(|round| round.in_play && round.hosts.contains(host));
+        let nominated = (self.by_host.count(host) > 0 || in_play()).then_some(Timestamp::MAX);
         nominated.or_else(|| self.held_until.get(host).copied().filter(|until| *until > now))
     }
 
@@ -134,50 +136,70 @@ impl Engine {
 
     /// Gives up on the pods that the scheduler has left pending. Returns whether there were any.
     pub(super) fn release_stranded_pods(&mut self) -> bool {
-        let mut stranded = false;
+        let nominated = self.nominations.pods.len();
         let plans = self.nominations.rounds.iter().filter(|(_, round)| !round.of_move);
-        for (number, hosts, last_binding) in plans
-            .map(|(number, round)| (*number, round.hosts.clone(), round.last_binding))
-            .collect::<Vec<_>>()
-        {
-            let live: Vec<_> = hosts
-                .iter()
-                .filter_map(|host| self.claim_or_draft(host))
-                .filter(|claim| !self.is_doomed(claim))
-                .collect();
-            let initialized_at = |host: &SmolStr| self.claims.get(host)?.initialized_at;
-            let ready: Vec<_> = live
-                .iter()
-                .filter_map(|claim| Some((claim.meta.name.clone(), initialized_at(&claim.meta.name)?)))
-                .collect();
-            let all_ready = ready.len() == live.len();
-            let last_stir = ready.iter().map(|(_, at)| *at).fold(last_binding, Timestamp::max);
-            let mut waiting = !all_ready;
-            for (host, ready_at) in ready {
-                if self.nominations.by_host.count(&host) == 0 {
-                    continue;
-                }
-                let siblings_done = if all_ready { ready_at } else { after(ready_at, SIBLING_PATIENCE) };
-                if !self.reached(
-                    after(last_stir, SCHEDULER_LULL)
-                        .max(siblings_done)
-                        .min(after(ready_at, LONGEST_PATIENCE)),
-                ) {
-                    waiting = true;
-                    continue;
-                }
-                let in_vain = self.memory(&host).last_pod_event.is_none();
-                for pod in self.nominations.withdraw_from(&host, Some(number)) {
-                    stranded = true;
-                    if in_vain && self.cluster.pods.get(&pod).is_some_and(|pod| pod.is_pending()) {
-                        self.provisioning.launched_in_vain(&pod, self.now);
-                    }
-                }
+        for number in plans.map(|(number, _)| *number).collect::<Vec<_>>() {
+            self.review_round(number);
+        }
+        self.nominations.pods.len() < nominated
+    }
+
+    fn review_round(&mut self, number: u64) {
+        let round = &self.nominations.rounds[&number];
+        let live = round
+            .hosts
+            .iter()
+            .filter(|host| self.claim_or_draft(host).is_some_and(|claim| !self.is_doomed(claim)));
+        let live: Vec<_> = live
+            .map(|host| (host.clone(), self.claims.get(host).and_then(|memory| memory.initialized_at)))
+            .collect();
+        let all_ready = live.iter().all(|(_, ready_at)| ready_at.is_some());
+        let last_ready = live.iter().filter_map(|(_, ready_at)| *ready_at).max().unwrap_or_default();
+        let (last_binding, was_in_play, mut in_play) = (round.last_binding, round.in_play, false);
+        for (host, ready_at) in live {
+            let Some(ready_at) = ready_at.filter(|_| self.nominations.of(&host, number).next().is_some())
+            else {
+                continue;
+            };
+            let calm_since =
+                if all_ready { last_ready } else { after(ready_at, SIBLING_PATIENCE) }.max(last_binding);
+            if self.reached(after(calm_since, SCHEDULER_LULL)) {
+                // A pod that still fits may only be in the scheduler's back-off.
+                let room = (!self.reached(after(calm_since, SCHEDULER_BACKOFF))).then(|| self.room_on(&host));
+                self.release_from(&host, number, room.as_ref());
             }
-            if !waiting {
-                self.nominations.end_round(number);
+            in_play |= self.nominations.of(&host, number).next().is_some();
+        }
+        self.nominations.rounds.entry(number).and_modify(|round| round.in_play = in_play);
+        if all_ready && !in_play {
+            self.nominations.end_round(number);
+        }
+        if was_in_play && !in_play {
+            self.consider_disruption();
+        }
+    }
+
+    /// What the pods that are bound to a claim's node leave of it.
+    fn room_on(&self, host: &str) -> Resources {
+        let Some(node) = self.cluster.claims.get(host).and_then(|claim| self.cluster.node_of(claim)) else {
+            return Resources::new();
+        };
+        let mut room = node.allocatable.clone();
+        self.cluster.pods_on(&node.meta.name).for_each(|pod| room -= &with_its_slot(&pod.shape().requests));
+        room
+    }
+
+    /// Withdraws a round's pods from a host, but for those that fit in `room`.
+    fn release_from(&mut self, host: &SmolStr, round: u64, room: Option<&Resources>) {
+        let fits = |pod: &Pod| room.is_some_and(|room| with_its_slot(&pod.shape().requests).fits_in(room));
+        let nominated = self.nominations.of(host, round).filter_map(|pod| self.cluster.pods.get(pod));
+        let stranded: Vec<_> = nominated.filter(|pod| !fits(pod)).cloned().collect();
+        let in_vain = self.memory(host).last_pod_event.is_none();
+        for pod in stranded {
+            self.nominations.withdraw(pod.key());
+            if in_vain && pod.is_pending() {
+                self.provisioning.launched_in_vain(pod.key(), self.now);
             }
         }
-        stranded
     }
 }

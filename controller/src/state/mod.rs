@@ -25,6 +25,7 @@ pub use meta::{Meta, Stored};
 pub use node::{Node, NodeCondition};
 use observation::Object;
 pub use observation::{Malformed, Observation};
+pub(crate) use pod::with_its_slot;
 pub use pod::{Owner, Place, Pod, Protection};
 pub use workload::{PodDisruptionBudget, VolumeAttachment, Workload};
 

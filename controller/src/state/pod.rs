@@ -4,6 +4,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use tenon_planner::{PodShape, k8s};
+use tenon_provider_api::resources::PODS;
 use tenon_provider_api::{Resources, SmolStr, Taint};
 
 use crate::api::{keys, parse_go_duration};
@@ -182,6 +183,13 @@ impl Pod {
         let (Owner::ReplicaSet { uid } | Owner::StatefulSet { uid }) = &self.owner else { return None };
         (self.place != Place::Undecided && self.deleted.is_none()).then_some(uid)
     }
+}
+
+/// A pod's requests, and the one of a node's `pods` that it takes.
+pub fn with_its_slot(requests: &Resources) -> Resources {
+    let mut requests = requests.clone();
+    requests.set(PODS, 1);
+    requests
 }
 
 impl Protection {
