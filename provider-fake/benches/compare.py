@@ -2,17 +2,18 @@
 """Measures the fake cloud: start-up, memory, 100,000 instances, and each call beside ministack and moto.
 
     pip install ministack 'moto[server]'
-    cargo build --release && python3 provider-fake/benches/compare.py target/release/tenon cloud
+    cargo build --release -p tenon-provider-fake --example serve
+    python3 provider-fake/benches/compare.py target/release/examples/serve   # or: PATH/tenon cloud
 
 Linux only. Every server listens on loopback and gets the same bytes over a kept connection.
 """
 
 import contextlib
+import ctypes
 import os
 import re
 import shutil
 import socket
-import statistics
 import subprocess
 import sys
 import time
@@ -70,14 +71,21 @@ class Server:
     def find(self, element: str, form: Form) -> list[str]:
         return re.findall(f"<{element}>(.*?)<", self.send(self.encode("ec2", form)).decode())
 
-    def median_microseconds(self, service: str, form: Form, most: int = 2000) -> float:
-        request, times = self.encode(service, form), []
-        end = time.monotonic() + SECONDS_PER_CALL
-        while len(times) < 5 or (len(times) < most and time.monotonic() < end):
-            start = time.perf_counter()
+    def cpu_seconds(self) -> float:
+        """What the server has used so far, in all its threads."""
+        clock = ctypes.c_int()
+        assert ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock)) == 0
+        return time.clock_gettime(clock.value)
+
+    def microseconds(self, service: str, form: Form, most: int = 2000) -> float:
+        """The server's CPU time for one call, once warm. Unlike latency, it holds on a busy machine."""
+        request, calls = self.encode(service, form), 0
+        self.send(request)
+        before, end = self.cpu_seconds(), time.monotonic() + SECONDS_PER_CALL
+        while calls < 5 or (calls < most and time.monotonic() < end):
             self.send(request)
-            times.append(time.perf_counter() - start)
-        return statistics.median(times) * 1e6
+            calls += 1
+        return (self.cpu_seconds() - before) / calls * 1e6
 
     def mebibytes(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -154,7 +162,11 @@ def lookups(server: Server) -> dict[str, Form]:
 
 def measure(command: list[str]) -> dict[str, float]:
     with serve(command) as server:
-        figures = {"Ready, ms": server.ready_ms, "Idle memory, MiB": server.mebibytes()}
+        figures = {
+            "Ready, ms": server.ready_ms,
+            "Ready, CPU ms": server.cpu_seconds() * 1000,
+            "Idle memory, MiB": server.mebibytes(),
+        }
         [gone, *_] = server.find("instanceId", launch(server, 100, "haystack"))
         calls = lookups(server) | {
             "DescribeSubnets": {"Action": "DescribeSubnets"},
@@ -167,21 +179,21 @@ def measure(command: list[str]) -> dict[str, float]:
                 "InstanceId.1": gone,
             },
         }
-        figures["GetCallerIdentity, µs"] = server.median_microseconds("sts", {"Action": "GetCallerIdentity"})
-        figures |= {f"{name}, µs": server.median_microseconds("ec2", form) for name, form in calls.items()}
-        figures["RunInstances, µs"] = server.median_microseconds("ec2", launch(server, 1, "more"), most=200)
+        figures["GetCallerIdentity, CPU µs"] = server.microseconds("sts", {"Action": "GetCallerIdentity"})
+        figures |= {f"{name}, CPU µs": server.microseconds("ec2", form) for name, form in calls.items()}
+        figures["RunInstances, CPU µs"] = server.microseconds("ec2", launch(server, 1, "more"), most=200)
         return figures
 
 
 def at_scale(command: list[str]) -> None:
     with serve(command) as server:
         calls = lookups(server)
-        before = {name: server.median_microseconds("ec2", form) for name, form in calls.items()}
+        before = {name: server.microseconds("ec2", form) for name, form in calls.items()}
         for batch in range(1000):
             server.send(server.encode("ec2", launch(server, 100, f"batch-{batch}")))
-        print("\n| Call, µs | 1 instance | 100,001 instances |\n| --- | --- | --- |")
+        print("\n| CPU µs | 1 instance | 100,001 instances |\n| --- | --- | --- |")
         for name, form in calls.items():
-            print(f"| {name} | {before[name]:.0f} | {server.median_microseconds('ec2', form):.0f} |")
+            print(f"| {name} | {before[name]:.0f} | {server.microseconds('ec2', form):.0f} |")
         print(f"\nMemory with 100,001 instances: {server.mebibytes():.0f} MiB")
 
 
