@@ -144,7 +144,7 @@ async fn tenon_takes_its_nodes_over_and_hands_them_back_with_none_replaced() {
 async fn isolated_karpenter() -> Option<PathBuf> {
     let Some(karpenter) = env::var_os("KARPENTER_BIN") else {
         // Straight to the stream, which the test harness does not capture.
-        writeln!(std::io::stderr(), "skipped: KARPENTER_BIN is not set").unwrap();
+        std::io::stderr().write_all(b"skipped: KARPENTER_BIN is not set\n").unwrap();
         return None;
     };
     if env::var_os(IN_NAMESPACE).is_some() {
