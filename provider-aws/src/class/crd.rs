@@ -11,8 +11,10 @@ use super::status::Status;
 use super::{Family, MetadataOptions, Spec};
 use crate::tags;
 
-const QUANTITY: &str =
-    r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?";
+const QUANTITY: &str = concat!(
+    r"(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))",
+    r"(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?",
+);
 const READY: &str = r#".status.conditions[?(@.type=="Ready")].status"#;
 const PERCENTAGE: &str = r"(\d{1,2}(\.\d{1,2})?|100(\.0{1,2})?)%";
 const VOLUME_SIZE: &str = concat!(
