@@ -74,7 +74,12 @@ fn read_catalog(path: &str) -> Result<Vec<InstanceType>, Box<dyn Error>> {
         (192, 768, 8, 16.288),
         (192, 2048, 8, 55.04),
     ] {
-        types.push(machine(&format!("gpu.{cores}"), cores * 998 - 70, gibibytes * 930 - 500, dollars));
+        types.push(machine(
+            &format!("gpu.{cores}x{gibibytes}"),
+            cores * 998 - 70,
+            gibibytes * 930 - 500,
+            dollars,
+        ));
         types.last_mut().unwrap().allocatable.set(GPU, gpus);
     }
     Ok(types)

@@ -16,8 +16,8 @@ use crate::scoring::{SpreadScore, resource_score};
 /// Up to this many pairs of a pod and a host, all the moves so far are played together on the whole
 /// cluster. Beyond it, a move is played alone on the hosts that it is planned on.
 const WHOLE_CLUSTER_PAIRS: usize = 200_000;
-/// Up to this many pairs a play is cheap, and each pod counts for much, so there are more plays.
-const FEW_PAIRS: usize = 4_000;
+/// A small move is played more often, up to this many pairs in all. One stranded pod would undo it.
+const PLAYED_PAIRS: usize = 16_000;
 /// How far the real scores may be from these, as they are rounded and include other plugins.
 const SCORE_NOISE: f64 = 0.04;
 
@@ -44,7 +44,7 @@ impl Mover<'_> {
         let headroom = std::mem::take(&mut cluster.headroom);
         cluster.topology.forget_promises();
         planned.iter().rev().for_each(|(host, _)| cluster.unsettle(*host));
-        let plays = if whole && pairs <= FEW_PAIRS { 6 } else { 3 };
+        let plays = if whole { (PLAYED_PAIRS / pairs.max(1)).clamp(3, 32) } else { 3 };
         let holds = (0..plays).all(|seed| {
             self.scheduler.spent += steps as u64;
             let turn = |&(at, class): &(usize, usize)| match seed {
@@ -138,7 +138,7 @@ impl Play<'_> {
             spreads.is_empty(),
         );
         let (at, _) = feasible.into_iter().max_by_key(|&(at, count)| {
-            let noise = (scramble(self.seed + pod * 8, at) % 1024) as f64 / 1024.0 * SCORE_NOISE;
+            let noise = (scramble(self.seed + pod * 32, at) % 1024) as f64 / 1024.0 * SCORE_NOISE;
             // Preferences weigh as much as both of the other scores.
             let preferred = std::ptr::eq(class, required) || cluster.admits(hosts[at], class);
             (spread.of(count) + fit_score(cluster, hosts[at], class) + noise + 2.0 * f64::from(preferred))
