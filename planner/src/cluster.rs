@@ -141,9 +141,14 @@ impl<'a> Cluster<'a> {
         let mut room = Vec::new();
         self.classes.dimensions.push_room(&mut room, &node.allocatable, |driver, stated| {
             let instance_type = node.labels.get(labels::INSTANCE_TYPE).map(SmolStr::as_str);
-            let expected =
-                || node.starting.then(|| self.supply.seen_attach_limit(driver, instance_type)).flatten();
-            node.attach_limits.get(driver).copied().map(i64::from).or(stated).or_else(expected)
+            let expected = || {
+                if node.starting {
+                    self.supply.expected_attach_limit(driver, instance_type, stated)
+                } else {
+                    stated
+                }
+            };
+            node.attach_limits.get(driver).copied().map(i64::from).or_else(expected)
         });
         let host = self.add_host(Site::Node(node), &room, !node.closed);
         residents.iter().for_each(|class| self.settle(host, *class));

@@ -277,8 +277,14 @@ impl<'a> Supply<'a> {
         self.reachable(self.classes.all[daemon].reach, template, None)
     }
 
-    /// The most volumes of a driver that a node can attach, going by nodes of its type, or else by all.
-    pub fn seen_attach_limit(&self, driver: &str, instance_type: Option<&str>) -> Option<i64> {
+    /// The most volumes of a driver that a node without a CSINode will attach: the lower of what its
+    /// type states and what nodes of its type report, or else the least that any node reports.
+    pub fn expected_attach_limit(
+        &self,
+        driver: &str,
+        instance_type: Option<&str>,
+        stated: Option<i64>,
+    ) -> Option<i64> {
         let seen = self.attach_limits.get_or_init(|| {
             let mut seen = FxHashMap::default();
             for node in &self.snapshot.nodes {
@@ -291,7 +297,9 @@ impl<'a> Supply<'a> {
             }
             seen
         });
-        seen.get(&(driver, instance_type)).or_else(|| seen.get(&(driver, None))).copied().map(i64::from)
+        let reported = |of_type| seen.get(&(driver, of_type)).copied().map(i64::from);
+        let by_type = instance_type.and_then(|name| reported(Some(name)));
+        stated.into_iter().chain(by_type).min().or_else(|| reported(None))
     }
 
     fn sizes(&self, template: usize) -> &Sizes {
@@ -324,7 +332,7 @@ impl<'a> Supply<'a> {
                         add(&mut sizes.overhead[start..], request, 1);
                     }
                     dimensions.push_room(&mut sizes.room, &instance_type.allocatable, |driver, stated| {
-                        stated.or_else(|| self.seen_attach_limit(driver, Some(&instance_type.name)))
+                        self.expected_attach_limit(driver, Some(&instance_type.name), stated)
                     });
                     add(&mut sizes.room[start..], &sizes.overhead[start..], -1);
                 }

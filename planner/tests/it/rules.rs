@@ -233,6 +233,8 @@ fn attach_limits_hold_on_old_nodes_and_on_new() {
 
     let mut stated = box4();
     stated.allocatable.set(&attach_limit_resource("disks"), 7);
+    learned.pools = vec![pool("default", [stated.clone()])];
+    assert_eq!(placed(&learned).new_nodes.len(), 3, "what nodes report beats a higher stated limit");
     let plan = placed(&snapshot([pool("default", [stated])], pods()));
     assert_eq!(plan.new_nodes.len(), 4);
     assert_eq!(plan.new_nodes[0].spec.requests.stated(&attach_limit_resource("disks")), None);
