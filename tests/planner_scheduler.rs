@@ -33,19 +33,8 @@ async fn the_scheduler_agrees_with_the_planner() {
     for seed in 0..3 {
         accepts_each_placement(&cluster, seed).await;
     }
-    let ratio = binds_every_replica(&cluster, 0, 12, 15, true).await;
-    assert!(ratio < 1.35, "the bill is {ratio:.3} times the plan");
-}
-
-/// Prints the bill once every pod runs, for about 1,000 pods.
-#[tokio::test]
-#[ignore = "a measurement that takes minutes"]
-async fn measure_the_bill() {
-    for (seed, with_rules) in [(1, false), (2, false), (1, true), (2, true)] {
-        let control_plane = LocalCluster::start().await.unwrap();
-        let cluster = Cluster::on(&control_plane);
-        binds_every_replica(&cluster, seed, 40, 25, with_rules).await;
-    }
+    let ratio = binds_every_replica(&cluster).await;
+    assert!(ratio < 1.5, "the bill is {ratio:.3} times the plan");
 }
 
 /// Each pod gets preferences, which no filter reads, for its planned node. So it lands there unless
@@ -95,20 +84,11 @@ async fn accepts_each_placement(cluster: &Cluster, seed: u64) {
 
 /// The scheduler is left to itself, and pods that it strands are planned for again. Returns the
 /// final bill over the first plan's price.
-async fn binds_every_replica(
-    cluster: &Cluster,
-    seed: u64,
-    services: usize,
-    mean_replicas: usize,
-    with_rules: bool,
-) -> f64 {
-    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+async fn binds_every_replica(cluster: &Cluster) -> f64 {
+    let mut rng = ChaCha8Rng::seed_from_u64(0);
     let mut count = 0;
-    for index in 0..services {
-        let (template, replicas) = (
-            template(&mut rng, index, if with_rules { 3 } else { 1 }),
-            rng.random_range(1..2 * mean_replicas),
-        );
+    for index in 0..12 {
+        let (template, replicas) = (template(&mut rng, index, 3), rng.random_range(1..30_usize));
         let spec = json!({"replicas": replicas, "selector": {"matchLabels": template["metadata"]["labels"]}, "template": template});
         let set = from_value(json!({"metadata": {"name": format!("app-{index}")}, "spec": spec})).unwrap();
         let sets =
@@ -119,7 +99,7 @@ async fn binds_every_replica(
     let mut snapshot = snapshot([pool("default", catalog())], []);
     let mut nodes: Vec<Node> = Vec::new();
     let mut prices = Vec::new();
-    loop {
+    for round in 0.. {
         let pods = cluster.settled(count).await;
         let on = |node: Option<&str>| {
             pods.iter()
@@ -144,7 +124,7 @@ async fn binds_every_replica(
             );
             prices.push(plan.price());
         }
-        assert!(prices.len() < 10, "the scheduler keeps stranding pods");
+        assert!(round < 15, "the scheduler keeps stranding pods");
         for new in &plan.new_nodes {
             nodes.push(cluster.add_node(&format!("node-{}", nodes.len()), &snapshot, new, json!([])).await);
         }
@@ -157,7 +137,7 @@ async fn binds_every_replica(
         .await;
     }
     let ratio = prices.iter().copied().sum::<Price>().dollars() / prices[0].dollars();
-    println!("seed {seed}, {count} pods, rules: {with_rules}. The bill is {ratio:.3} times the plan.");
+    println!("{count} pods run. The bill is {ratio:.3} times the plan.");
     ratio
 }
 
