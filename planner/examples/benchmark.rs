@@ -222,16 +222,13 @@ impl Bench {
 
     fn consolidation(&self) {
         println!(
-            "| Workload | Budget | Least saving | Bill / bound, before | Settled | Passes | Evictions | Most of one pod | Stranded |"
+            "| Workload | Budget | Bill / bound, before | Settled | Passes | Evictions | Most of one pod | Stranded |"
         );
-        println!("| --- | --- | --- | --- | --- | --- | --- | --- | --- |");
-        for ((name, runs), (percent, share)) in
-            itertools::iproduct!(self.workloads(3), [(10, 10), (100, 10), (10, 5)])
-        {
+        println!("| --- | --- | --- | --- | --- | --- | --- | --- |");
+        for ((name, runs), percent) in itertools::iproduct!(self.workloads(3), [10, 100]) {
             let measure = |pods: &Vec<Pod>| {
                 let snapshot = self.on_demand(Vec::new());
                 let (mut cluster, mut rng) = (Cluster::new(&snapshot), rng(self.seed));
-                cluster.min_saving.share = f64::from(share) / 100.0;
                 cluster.provision(pods.clone(), false);
                 cluster.scale_in(|_| rng.random_bool(0.7));
                 let (before, bound) = (cluster.bill(), lower_bound(&snapshot, &cluster.pods()));
@@ -251,7 +248,7 @@ impl Bench {
             let [before, after, passes, evictions, _, stranded] = means(&results);
             let most = worst(&results, 4);
             println!(
-                "| {name} | {percent}% | {share}% | {before:.2} | {after:.3} | {passes:.0} | {evictions:.0} | {most} | {stranded:.0} |"
+                "| {name} | {percent}% | {before:.2} | {after:.3} | {passes:.0} | {evictions:.0} | {most} | {stranded:.0} |"
             );
         }
     }

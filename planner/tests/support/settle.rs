@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tenon_planner::{
-    Candidate, Consolidation, MinSaving, Move, NewNode, Node, Pod, PoolAllowance, Snapshot, Stay,
-    consolidate, plan,
+    Candidate, Consolidation, Move, NewNode, Node, Pod, PoolAllowance, Snapshot, consolidate, plan,
 };
-use tenon_provider_api::{Price, SmolStr, Taint, TaintEffect, labels};
+use tenon_provider_api::{Price, SmolStr, labels};
 
 use super::build::launched;
 use super::world::World;
@@ -19,7 +18,6 @@ pub struct Cluster<'a> {
     pub evictions: BTreeMap<SmolStr, u32>,
     /// Evicted pods that found no node.
     pub stranded: usize,
-    pub min_saving: MinSaving,
     launches: usize,
 }
 
@@ -31,7 +29,6 @@ impl<'a> Cluster<'a> {
             prices: BTreeMap::new(),
             evictions: BTreeMap::new(),
             stranded: 0,
-            min_saving: MinSaving::default(),
             launches: 0,
         }
     }
@@ -98,7 +95,6 @@ impl<'a> Cluster<'a> {
         Consolidation {
             candidates: self.world.nodes.iter().map(candidate).collect(),
             pools: self.world.snapshot.pools.iter().map(|pool| (pool.name.clone(), allowance)).collect(),
-            min_saving: self.min_saving,
             ..Consolidation::default()
         }
     }
@@ -110,11 +106,6 @@ impl<'a> Cluster<'a> {
 
     fn consolidate(&mut self, percent: usize) -> bool {
         let found = consolidate(&self.snapshot(Vec::new()), &self.request(percent));
-        for node in &mut self.world.nodes {
-            let goes_next = found.stays.get(&node.name) == Some(&Stay::Budget);
-            node.taints
-                .extend(goes_next.then_some(Taint::valueless("goes-next", TaintEffect::PreferNoSchedule)));
-        }
         let mut evicted = Vec::new();
         for Move { remove, launch, .. } in &found.moves {
             launch.iter().for_each(|node| _ = self.launch(node));
@@ -126,7 +117,6 @@ impl<'a> Cluster<'a> {
         evicted.iter().for_each(|pod| *self.evictions.entry(pod.name.clone()).or_default() += 1);
         let stranded = self.world.schedule(evicted);
         self.stranded += stranded.len();
-        self.world.nodes.iter_mut().for_each(|node| node.taints.retain(|taint| taint.key != "goes-next"));
         self.provision(stranded, false);
         !found.moves.is_empty()
     }
