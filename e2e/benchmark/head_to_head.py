@@ -151,7 +151,11 @@ def scaling_figures(record: Json) -> Figures:
 def lone_pod_steps() -> list[Json]:
     """One pod, and then another whose first launch call finds everything sold out."""
     first, second = deployment("first", 1, "1", "1Gi"), deployment("second", 1, "3", "4Gi")
-    sold_out = {"match": {"action": "CreateFleet", "dryRun": False}, "error": "InsufficientInstanceCapacity", "times": 1}
+    sold_out = {
+        "match": {"action": "CreateFleet", "dryRun": False},
+        "error": "InsufficientInstanceCapacity",
+        "times": 1,
+    }
     return [
         {"wait": "10s"},
         {"say": "first"},
@@ -166,12 +170,15 @@ def lone_pod_steps() -> list[Json]:
 
 def lone_pod_figures(record: Json) -> Figures:
     at = moments(record)
-    fleets = [call["at"] for call in record["calls"] if call["action"] == "CreateFleet" and call["at"] > at["first"]]
+    fleets = [
+        call["at"] for call in record["calls"] if call["action"] == "CreateFleet" and call["at"] > at["first"]
+    ]
     refused = next(moment for moment in fleets if moment > at["second"])
     launches = (e["at"] for e in record["events"] if (e["source"], e["reason"]) == ("cloud", "Launched"))
     return {
         "Seconds from a Deployment to the launch call": fleets[0] - at["first"],
-        "Seconds from a capacity error to a launch": next(moment for moment in launches if moment > refused) - refused,
+        "Seconds from a capacity error to a launch": next(moment for moment in launches if moment > refused)
+        - refused,
     }
 
 
@@ -184,12 +191,17 @@ class Usage:
     writes: float = 0
 
     def update(self, process: Path, scrape: bool) -> None:
-        status, ticks = (process / "status").read_text(), (process / "stat").read_text().rsplit(")")[1].split()
+        status, ticks = (
+            (process / "status").read_text(),
+            (process / "stat").read_text().rsplit(")")[1].split(),
+        )
         if peak := re.search(r"VmHWM:\s+(\d+)", status):
             self.peak_mib = int(peak[1]) / 1024
         self.cpu_seconds = (int(ticks[11]) + int(ticks[12])) / os.sysconf("SC_CLK_TCK")
         if scrape and (port := re.search(r"\0METRICS_PORT=(\d+)", (process / "environ").read_text())):
-            metrics = urllib.request.urlopen(f"http://127.0.0.1:{port[1]}/metrics", timeout=10).read().decode()
+            metrics = (
+                urllib.request.urlopen(f"http://127.0.0.1:{port[1]}/metrics", timeout=10).read().decode()
+            )
             pattern = r'^client_go_request_total\{.*method="(?:POST|PUT|PATCH|DELETE)".*\} (\S+)'
             self.writes = sum(map(float, re.findall(pattern, metrics, re.MULTILINE)))
 
@@ -237,7 +249,9 @@ def run(tenon: str, controller: str, steps: list[Json], folder: Path) -> tuple[J
 
 def main() -> None:
     scaling = {"two-shapes": two_shapes, "services": services}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("tenon", help="the tenon program")
     parser.add_argument("--workload", action="append", choices=[*scaling, "lone-pod"], help="default: all")
     parser.add_argument("--controller", action="append", choices=["tenon", "karpenter"], help="default: both")
@@ -254,12 +268,23 @@ def main() -> None:
         columns = []
         for controller in controllers:
             draw = scaling.get(workload)
-            steps = scaling_steps(draw(random.Random(options.seed)), options.rest) if draw else lone_pod_steps()
+            steps = (
+                scaling_steps(draw(random.Random(options.seed)), options.rest) if draw else lone_pod_steps()
+            )
             record, usage = run(options.tenon, controller, steps, folder / workload / controller)
-            used = {"API server writes": usage.writes, "Peak memory, MiB": usage.peak_mib, "CPU seconds": usage.cpu_seconds}
+            used = {
+                "API server writes": usage.writes,
+                "Peak memory, MiB": usage.peak_mib,
+                "CPU seconds": usage.cpu_seconds,
+            }
             columns.append(scaling_figures(record) | used if draw else lone_pod_figures(record))
         for measure in columns[0]:
-            print(f"| {workload} | {measure} |", " | ".join(f"{column[measure]:.4g}" for column in columns), "|", flush=True)
+            print(
+                f"| {workload} | {measure} |",
+                " | ".join(f"{column[measure]:.4g}" for column in columns),
+                "|",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
