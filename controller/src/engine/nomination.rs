@@ -134,14 +134,13 @@ impl Engine {
         }
     }
 
-    /// Gives up on the pods that the scheduler has left pending. Returns whether there were any.
-    pub(super) fn release_stranded_pods(&mut self) -> bool {
-        let nominated = self.nominations.pods.len();
+    /// Gives up on the pods that the scheduler has left pending. They join the open batch, so that
+    /// those of several nodes are planned together.
+    pub(super) fn release_stranded_pods(&mut self) {
         let plans = self.nominations.rounds.iter().filter(|(_, round)| !round.of_move);
         for number in plans.map(|(number, _)| *number).collect::<Vec<_>>() {
             self.review_round(number);
         }
-        self.nominations.pods.len() < nominated
     }
 
     fn review_round(&mut self, number: u64) {
@@ -197,6 +196,7 @@ impl Engine {
         let in_vain = self.memory(host).last_pod_event.is_none();
         for pod in stranded {
             self.nominations.withdraw(pod.key());
+            self.batch.add(pod.key(), self.now);
             if in_vain && pod.is_pending() {
                 self.provisioning.launched_in_vain(pod.key(), self.now);
             }

@@ -87,7 +87,8 @@ impl Engine {
     }
 
     pub(super) fn provision(&mut self) -> Step {
-        self.provisioning.urgent |= self.release_stranded_pods() | self.close_batch();
+        self.release_stranded_pods();
+        self.provisioning.urgent |= self.close_batch();
         let is_due = self.provisioning.due.is_some_and(|due| self.reached(due)) && !self.batch.is_open();
         if !(self.provisioning.urgent || is_due) || self.is_loading_learned() {
             return WAIT;

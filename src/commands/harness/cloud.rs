@@ -49,14 +49,18 @@ pub struct Args {
     in_cluster: bool,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    // Tells, for one, why an instance does not join the cluster.
+/// The fake cloud's warnings tell, for one, why an instance does not join the cluster.
+pub(super) fn show_warnings() {
     tracing_subscriber::fmt()
         .with_env_filter("tenon_provider_fake=warn")
         .with_ansi(false)
         .with_writer(std::io::stderr)
         .init();
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    show_warnings();
     let mut world = args.world.as_ref().map(World::load).transpose()?.unwrap_or_default();
     if let Some(name) = &args.cluster_name {
         world.cluster.name.clone_from(name);

@@ -48,6 +48,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    super::cloud::show_warnings();
     let manifests =
         manifest::read(&args.files)?.into_iter().map(|read| Manifest::Object(read.value)).collect();
     let world = args.world.as_ref().map(World::load).transpose()?;
