@@ -45,11 +45,11 @@ fn chaos(command: &mut Command) -> (Output, Vec<RunRecord>) {
     (output, records.map(|path| serde_json::from_slice(&fs::read(path).unwrap()).unwrap()).collect())
 }
 
-/// Every run passed, and every fault in it took effect.
+/// Every run passed, and every fault that was not drawn at random took effect.
 fn assert_all_pass(command: &mut Command) -> Vec<RunRecord> {
     let (output, runs) = chaos(command);
     assert!(output.status.success(), "{}", text(&output));
-    for run in &runs {
+    for run in runs.iter().filter(|run| run.scenario != "monkey") {
         let idle = run
             .checks
             .iter()
@@ -286,7 +286,7 @@ fn the_sandbox_serves_kubectl_and_leaves_nothing_behind_when_killed() {
 
     let children: Vec<_> =
         processes().into_iter().filter(|(_, parent)| *parent == up.0.id()).map(|(id, _)| id).collect();
-    assert_eq!(children.len(), 6, "the control plane, the controller and the watchdog");
+    assert_eq!(children.len(), 7, "the control plane, the controller, their group's leader and the watchdog");
     drop(up);
     eventually("its children end", || processes().iter().all(|(id, _)| !children.contains(id)));
     assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0);

@@ -1,5 +1,6 @@
 //! Child processes that cannot outlive this one.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
@@ -11,14 +12,18 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-/// Blocks until its input closes, which happens however this process ends, SIGKILL included.
-/// It then removes the folder and kills its own process group, which the children have joined.
-const WATCHDOG: &str = r#"trap '' HUP INT TERM; read -r _; rm -rf -- "$1"; kill -s KILL 0"#;
+/// Blocks until its input closes, which happens however this process ends, SIGKILL included. It then
+/// kills the children's process group, and only after that removes the folder: a live
+/// kube-controller-manager puts back a directory that is removed.
+const WATCHDOG: &str = r#"trap '' HUP INT TERM; read -r _; kill -s KILL -- "-$2"; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#;
+/// Keeps that group in being for as long.
+const GROUP_LEADER: &str = "read -r _";
 
 /// Owns a private temporary folder and a process group, and ends both when it or this process ends.
 #[derive(Debug)]
 pub struct Supervisor {
     watchdog: Child,
+    group_leader: Child,
     folder: tempfile::TempDir,
 }
 
@@ -36,16 +41,20 @@ impl Supervisor {
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .tempdir()
             .context("cannot create a temporary folder")?;
-        let watchdog = Command::new("/bin/sh")
-            .args(["-c", WATCHDOG, "tenon-watchdog"])
-            .arg(folder.path())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()
-            .context("cannot start /bin/sh")?;
-        Ok(Self { watchdog, folder })
+        let shell = |script: &str, arguments: &[&OsStr]| {
+            Command::new("/bin/sh")
+                .args(["-c", script, "tenon-watchdog"])
+                .args(arguments)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .process_group(0)
+                .spawn()
+                .context("cannot start /bin/sh")
+        };
+        let group_leader = shell(GROUP_LEADER, &[])?;
+        let watchdog = shell(WATCHDOG, &[folder.path().as_ref(), group_leader.id().to_string().as_ref()])?;
+        Ok(Self { watchdog, group_leader, folder })
     }
 
     pub fn folder(&self) -> &Path {
@@ -71,7 +80,7 @@ impl Supervisor {
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(output)
-            .process_group(self.watchdog.id().cast_signed())
+            .process_group(self.group_leader.id().cast_signed())
             .spawn()
             .with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Process { child, log })
@@ -82,6 +91,7 @@ impl Drop for Supervisor {
     fn drop(&mut self) {
         // Waiting closes the watchdog's input first.
         let _ = self.watchdog.wait();
+        let _ = self.group_leader.wait();
     }
 }
 
