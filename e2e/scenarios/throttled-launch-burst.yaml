@@ -9,7 +9,7 @@ steps:
       - instances: {state: launched, count: {max: 500}}
       - events: {message: "(?i)InsufficientCapacity|sold out", count: 0}
   - fault: {match: {action: CreateFleet, dryRun: false}, error: RequestLimitExceeded, for: 2m}
-  - fault: {match: {action: CreateFleet, dryRun: false}, throttle: {burst: 5, perSecond: 2}, after: 2m}
+  - fault: {match: {action: CreateFleet, dryRun: false}, throttle: {burst: 1, perSecond: 0.05}, after: 2m}
   - deploy: {name: web, replicas: 500, requests: {cpu: 1}, onePerNode: true}
   - expect: {within: 30s, that: [calls: {error: RequestLimitExceeded}]}
   - wait: 1m
