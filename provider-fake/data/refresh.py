@@ -9,6 +9,7 @@ The column order is read by src/catalog/embedded.rs.
 import csv
 import gzip
 import json
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from moto.ec2.models.availability_zones_and_regions import RegionsAndZonesBacken
 HERE = Path(__file__).parent
 RESOURCES = Path(moto.__file__).parent / "ec2" / "resources"
 CREDIT = f"# Written by refresh.py from the data in moto {moto.__version__} (Apache-2.0). See README.md.\n"
+
+G4AD_MODEL = "g4dn.xlarge"
 
 Json = dict[str, Any]
 
@@ -100,6 +103,33 @@ def row(info: Json, rates: dict[str, Json]) -> list[object]:
     ]
 
 
+def g4ad_types(model: Json) -> dict[str, Json]:
+    """The one family with AMD GPUs, which moto lacks: AWS's specifications laid over a g4dn's."""
+    types = {}
+    for size, vcpus, gpus, interfaces, addresses, mbps in [
+        ("xlarge", 4, 1, 2, 4, 2000),
+        ("2xlarge", 8, 1, 2, 4, 4167),
+        ("4xlarge", 16, 1, 3, 10, 8333),
+        ("8xlarge", 32, 2, 4, 15, 15000),
+        ("16xlarge", 64, 4, 8, 30, 25000),
+    ]:
+        info = types[f"g4ad.{size}"] = deepcopy(model) | {"InstanceType": f"g4ad.{size}"}
+        info["VCpuInfo"]["DefaultVCpus"] = vcpus
+        info["MemoryInfo"]["SizeInMiB"] = vcpus * 4096
+        info["InstanceStorageInfo"]["TotalSizeInGB"] = vcpus * 75 // 2
+        info["ProcessorInfo"] |= {"Manufacturer": "AMD", "SustainedClockSpeedInGhz": 3.0}
+        gpu = {"Manufacturer": "AMD", "Name": "Radeon Pro V520", "MemoryInfo": {"SizeInMiB": 8192}}
+        info["GpuInfo"]["Gpus"] = [gpu | {"Count": gpus}]
+        info["NetworkInfo"] |= {
+            "NetworkPerformance": f"{mbps // 1000} Gigabit" if mbps > 10000 else "Up to 10 Gigabit",
+            "NetworkCards": [
+                {"MaximumNetworkInterfaces": interfaces, "BaselineBandwidthInGbps": mbps / 1000}
+            ],
+            "Ipv4AddressesPerInterface": addresses,
+        }
+    return types
+
+
 def zone_rows(names: list[str]) -> list[list[object]]:
     """zone, zone id, and in hex a bit for each instance type that the zone offers"""
     rows: list[list[object]] = []
@@ -108,7 +138,8 @@ def zone_rows(names: list[str]) -> list[list[object]]:
         offered = {(offer["Location"], offer["InstanceType"]) for offer in load(path)}
         known = {zone.name: zone.zone_id for zone in RegionsAndZonesBackend.zones.get(region, [])}
         for zone in sorted({zone for zone, _ in offered if zone[:-1] == region}):
-            bits = sum(1 << index for index, name in enumerate(names) if (zone, name) in offered)
+            listed = (G4AD_MODEL if name.startswith("g4ad.") else name for name in names)
+            bits = sum(1 << index for index, name in enumerate(listed) if (zone, name) in offered)
             rows.append(
                 [
                     zone,
@@ -127,6 +158,7 @@ def main() -> None:
     with (HERE / "family-rates.csv").open() as file:
         rates = {rate["family"]: rate for rate in csv.DictReader(file)}
     types = load(RESOURCES / "instance_types.json.gz")
+    types = g4ad_types(types[G4AD_MODEL]) | types
     names = sorted(types)
     write("instance-types.tsv", [row(types[name], rates) for name in names])
     write("zones.tsv", zone_rows(names))
