@@ -13,7 +13,8 @@ use super::template::{Blueprint, NAME_PREFIX};
 use crate::api::{Api, CallError, each_page, send, unless};
 use crate::tags;
 
-const IDLE: Duration = Duration::from_mins(1);
+/// Long enough that a scale-up and the consolidation after it share their templates.
+const IDLE: Duration = Duration::from_mins(15);
 /// How often EC2 is asked for templates that an earlier process left behind.
 const SURVEY_INTERVAL: Duration = Duration::from_mins(30);
 

@@ -312,7 +312,7 @@ async fn templates_are_shared_kept_while_needed_and_swept_when_idle() {
     for (unsettled, left) in [(&[][..], 2), (&attempts[..1], 2), (&[][..], 1)] {
         successor.sweep(&classes, unsettled).await.unwrap();
         assert_eq!(rig.cloud.launch_templates().len(), left);
-        sleep(Duration::from_secs(61)).await;
+        sleep(Duration::from_mins(16)).await;
     }
     // The first provider still believes in its template.
     assert_eq!(rig.launch(&resolved, &wanted).await.failures[0].reason, "LaunchTemplateNotFound");
