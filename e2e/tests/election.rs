@@ -165,3 +165,26 @@ async fn a_leader_without_its_cloud_yields_only_to_a_standby_that_has_one() {
     replicas[0].cloud.reachable.store(true, Relaxed);
     assert_eq!(who_acts(&replicas, 120).await, "2".repeat(120));
 }
+
+#[tokio::test(start_paused = true)]
+async fn nobody_acts_while_the_lease_is_held_in_another_namespace() {
+    let (cluster, replicas) = two_replicas().await;
+    let leases =
+        kube::Api::<k8s_openapi::api::coordination::v1::Lease>::namespaced(cluster.client(), "default");
+    let karpenter = tokio::spawn(async move {
+        for renewal in 0.. {
+            let spec = json!({"holderIdentity": "karpenter", "leaseDurationSeconds": 15, "leaseTransitions": renewal});
+            let name = "karpenter-leader-election";
+            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}, "spec": spec});
+            let patch = kube::api::Patch::Apply(lease);
+            leases.patch(name, &kube::api::PatchParams::apply("karpenter"), &patch).await.unwrap();
+            sleep(Duration::from_secs(2)).await;
+        }
+    });
+    sleep(Duration::from_secs(4)).await;
+    assert_eq!(who_acts(&replicas, 60).await, ".".repeat(60));
+
+    karpenter.abort();
+    let story = who_acts(&replicas, 20).await;
+    assert!(story.starts_with(&".".repeat(11)) && !story.ends_with('.'), "{story}");
+}

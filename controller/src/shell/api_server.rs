@@ -84,15 +84,20 @@ impl ApiServer {
 
     /// A consistent read of every object of a kind, or of those on one node.
     pub async fn list(&self, kind: Kind, node: Option<&str>) -> Result<Vec<Observation>, ApiError> {
-        let mut path = DynamicObject::url_path(&kind.resource(&self.provider), None);
-        path.extend(node.map(|node| format!("?fieldSelector=spec.nodeName%3D{node}")));
-        let list = self.call(Method::GET, &path, &Value::Null).await?;
-        Ok(list["items"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|object| Observation::present(kind, object))
-            .collect())
+        let on_node = node.map(|node| format!("?fieldSelector=spec.nodeName%3D{node}"));
+        let objects = self.items(kind, &on_node.unwrap_or_default()).await?;
+        Ok(objects.iter().map(|object| Observation::present(kind, object)).collect())
+    }
+
+    /// The objects of this name in every namespace, from the API server's cache.
+    pub async fn list_named(&self, kind: Kind, name: &str) -> Result<Vec<Value>, ApiError> {
+        self.items(kind, &format!("?resourceVersion=0&fieldSelector=metadata.name%3D{name}")).await
+    }
+
+    async fn items(&self, kind: Kind, query: &str) -> Result<Vec<Value>, ApiError> {
+        let path = DynamicObject::url_path(&kind.resource(&self.provider), None) + query;
+        let mut list = self.call(Method::GET, &path, &Value::Null).await?;
+        Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
     }
 
     /// Such as `1.34`.

@@ -1,28 +1,25 @@
 //! Leader election on Karpenter's Lease, so that the two never act at once.
-//!
-//! Every write to the Lease names the version that was read, and expiry is measured on this
-//! process's own clock from when it last saw the Lease change. No two clocks are compared.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
-use tenon_provider_api::{Clock, SmolStr};
+use tenon_provider_api::Clock;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::api_server::ApiServer;
 use super::health::{Cloud, Health};
-use crate::engine::{ApiError, Request, Verb};
-use crate::state::Kind;
+use super::lease::Lease;
+use super::rivals::Rivals;
+use crate::engine::ApiError;
 
-/// How long others wait for a silent leader, and the shorter time for which it may go on acting.
-const LEASE_DURATION: Duration = Duration::from_secs(15);
+/// How long a leader that cannot renew may go on acting. Others wait longer.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(3);
 const STANDBY_INTERVAL: Duration = Duration::from_secs(1);
 const ROUND_DEADLINE: Duration = Duration::from_secs(8);
+const COMPLAINT_INTERVAL: Duration = Duration::from_mins(1);
 
 /// Standbys that can reach the cloud keep renewing this second Lease.
 const STANDBY_LEASE: &str = "tenon-standby";
@@ -63,66 +60,6 @@ impl Leadership {
     }
 }
 
-/// One Lease, and when this process last saw it change.
-struct Lease {
-    key: SmolStr,
-    object: Value,
-    changed: Instant,
-    read: bool,
-}
-
-impl Lease {
-    fn new(namespace: &str, name: &str) -> Self {
-        Self {
-            key: format!("{namespace}/{name}").into(),
-            object: Value::Null,
-            changed: Instant::now(),
-            read: false,
-        }
-    }
-
-    fn note(&mut self, object: Value) {
-        if object["spec"] != self.object["spec"] {
-            self.changed = Instant::now();
-        }
-        (self.object, self.read) = (object, true);
-    }
-
-    fn holder(&self) -> Option<&str> {
-        let duration =
-            self.object["spec"]["leaseDurationSeconds"].as_u64().map_or(LEASE_DURATION, Duration::from_secs);
-        self.object["spec"]["holderIdentity"]
-            .as_str()
-            .filter(|holder| !holder.is_empty() && self.changed.elapsed() < duration)
-    }
-
-    async fn refresh(&mut self, api: &ApiServer) -> Result<(), ApiError> {
-        self.note(api.get(Kind::Lease, self.key.clone()).await?);
-        Ok(())
-    }
-
-    /// An empty `holder` gives the Lease up.
-    async fn write(&mut self, api: &ApiServer, holder: &str, clock: Clock) -> Result<(), ApiError> {
-        let now = format!("{:.6}", clock.now());
-        let seconds = if holder.is_empty() { 1 } else { LEASE_DURATION.as_secs() };
-        let mut spec = json!({"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": now});
-        if !holder.is_empty() && self.object["spec"]["holderIdentity"] != holder {
-            spec["acquireTime"] = now.into();
-            spec["leaseTransitions"] =
-                self.object["spec"]["leaseTransitions"].as_u64().map_or(0, |count| count + 1).into();
-        }
-        let verb = match &self.object["metadata"]["resourceVersion"] {
-            Value::Null => {
-                Verb::Create(json!({"metadata": {"name": self.key.rsplit('/').next()}, "spec": spec}))
-            }
-            version => Verb::Patch(json!({"metadata": {"resourceVersion": version}, "spec": spec})),
-        };
-        self.read = false;
-        self.note(api.send(Request { kind: Kind::Lease, key: self.key.clone(), verb }).await?);
-        Ok(())
-    }
-}
-
 pub struct Election {
     api: ApiServer,
     clock: Clock,
@@ -131,6 +68,9 @@ pub struct Election {
     health: Arc<Health>,
     lease: Lease,
     standbys: Lease,
+    rivals: Rivals,
+    /// When a rival was last logged.
+    complained: Option<Instant>,
 }
 
 impl Election {
@@ -144,7 +84,8 @@ impl Election {
         name: &str,
     ) -> Self {
         let (lease, standbys) = (Lease::new(namespace, name), Lease::new(namespace, STANDBY_LEASE));
-        Self { api, clock, identity, leadership, health, lease, standbys }
+        let rivals = Rivals::new(namespace, name);
+        Self { api, clock, identity, leadership, health, lease, standbys, rivals, complained: None }
     }
 
     pub async fn run(&mut self) {
@@ -185,12 +126,30 @@ impl Election {
             }
             return Ok(());
         }
+        if term.is_none() && self.has_rival().await? {
+            return Ok(());
+        }
         let asked = Instant::now();
         self.lease.write(&self.api, &self.identity, self.clock).await?;
         if self.lease.holder() == Some(&self.identity) {
             self.leadership.lead_until(Some(asked + RENEW_DEADLINE));
         }
+        // A leader looks only once it has renewed, so that a slow answer does not cost it the Lease.
+        if term.is_some() && self.has_rival().await? {
+            self.resign().await;
+        }
         Ok(())
+    }
+
+    async fn has_rival(&mut self) -> Result<bool, ApiError> {
+        let Some(rival) = self.rivals.find(&self.api, self.clock).await? else { return Ok(false) };
+        if self.complained.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL) {
+            tracing::error!(
+                "not leading, because {rival}; stop that controller, or run Tenon in its namespace"
+            );
+            self.complained = Some(Instant::now());
+        }
+        Ok(true)
     }
 
     async fn advertise(&mut self) -> Result<(), ApiError> {

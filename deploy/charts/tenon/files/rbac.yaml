@@ -60,6 +60,11 @@ cluster:
       - capacitybuffers.autoscaling.x-k8s.io
       - ec2nodeclasses.karpenter.k8s.aws
     verbs: [get]
+  # To keep still while a Karpenter leads in another namespace.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [karpenter-leader-election]
+    verbs: [list]
 
 # In the namespace of its Lease. RBAC can't limit `create` to a name.
 namespace:

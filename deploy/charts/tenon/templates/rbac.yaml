@@ -1,7 +1,7 @@
 {{- $rules := .Files.Get "files/rbac.yaml" | fromYaml -}}
 {{- $leaseNamespace := include "tenon.userEnv" (dict "root" . "name" "LEADER_ELECTION_NAMESPACE") | default .Release.Namespace -}}
 {{- with include "tenon.userEnv" (dict "root" . "name" "LEADER_ELECTION_NAME") -}}
-{{- $_ := set $rules "namespace" (toJson $rules.namespace | replace (toJson "karpenter-leader-election") (toJson .) | fromJsonArray) -}}
+{{- $rules = toJson $rules | replace (toJson "karpenter-leader-election") (toJson .) | fromJson -}}
 {{- end -}}
 {{- if .Values.serviceAccount.create -}}
 apiVersion: v1
