@@ -1,82 +1,18 @@
 //! Metrics that are read off the state at each scrape, and so cost nothing in between.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::sync::atomic::AtomicU64;
 
+use itertools::Itertools;
 use jiff::Timestamp;
-use prometheus_client::encoding::text::encode_registry;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 use tenon_provider_api::resources::{CPU, MEMORY};
-use tenon_provider_api::{Resources, labels};
+use tenon_provider_api::{Resources, SmolStr, labels};
 
 use super::Engine;
-use crate::api::{Conditions, DisruptionReason};
+use super::exposition::{Gauges, Labels};
+use crate::api::DisruptionReason;
 use crate::metrics::snake_case;
-use crate::state::{Meta, Node, Pod};
+use crate::state::{Node, Pod};
 use crate::time::between;
-
-type Labels = Vec<(String, String)>;
-
-#[derive(Default)]
-struct Gauges {
-    registry: Registry,
-    families: BTreeMap<String, Family<Labels, Gauge<f64, AtomicU64>>>,
-}
-
-fn owned(labels: &[(&str, &str)]) -> Labels {
-    labels.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
-}
-
-impl Gauges {
-    fn set(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: f64) {
-        let family = self.families.entry(name.to_owned()).or_insert_with(|| {
-            let family = Family::default();
-            self.registry.register(name, help, family.clone());
-            family
-        });
-        family.get_or_create(&owned(labels)).set(value);
-    }
-
-    fn set_resources(&mut self, name: &str, help: &str, labels: &[(&str, &str)], resources: &Resources) {
-        for (resource, amount) in resources.iter() {
-            let resource_type = resource.replace('-', "_").to_lowercase();
-            let value = amount as f64 / if resource == CPU { 1000.0 } else { 1.0 };
-            self.set(name, help, &[labels, &[("resource_type", &resource_type)]].concat(), value);
-        }
-    }
-
-    fn set_conditions(&mut self, kind: &str, meta: &Meta, conditions: &Conditions, now: Timestamp) {
-        let object = [("namespace", ""), ("name", meta.name.as_str())];
-        for condition in conditions.iter() {
-            let status = format!("{:?}", condition.status);
-            let labels = [
-                &object[..],
-                &[("type", &*condition.name), ("status", &status), ("reason", &condition.reason)],
-            ]
-            .concat();
-            let age = between(condition.last_transition_time, now).as_secs_f64();
-            self.set(
-                &format!("operator_{kind}_status_condition_count"),
-                "One for each condition",
-                &labels,
-                1.0,
-            );
-            self.set(
-                &format!("operator_{kind}_status_condition_current_status_seconds"),
-                "A condition's age",
-                &labels,
-                age,
-            );
-        }
-        if let Some(deleted) = meta.deleted {
-            let name = format!("operator_{kind}_termination_current_time_seconds");
-            self.set(&name, "How long a deletion has lasted", &object, between(deleted, now).as_secs_f64());
-        }
-    }
-}
 
 /// What the shell knows and the engine does not.
 pub struct ProcessState {
@@ -86,18 +22,13 @@ pub struct ProcessState {
 }
 
 impl Engine {
-    /// Appends the gauges, without the end marker. A standby leaves out those of the cluster, which
-    /// dashboards would count twice.
-    pub fn encode_gauges(&mut self, out: &mut String, process: &ProcessState, now: Timestamp) -> fmt::Result {
+    /// The text of each family. A standby leaves out those of the cluster, which dashboards would
+    /// count twice.
+    pub fn gauges(&mut self, process: &ProcessState, now: Timestamp) -> Vec<String> {
         self.now = now;
         let (mut gauges, synced) = (Gauges::default(), self.is_synced());
         let unsynced = if synced { 0.0 } else { between(process.started, now).as_secs_f64() };
-        let build = [
-            ("version", crate::VERSION),
-            ("goarch", std::env::consts::ARCH),
-            ("goversion", ""),
-            ("commit", ""),
-        ];
+        let build = [("version", crate::VERSION), ("goarch", std::env::consts::ARCH)];
         let lease = [("name", self.options.leader_election_name.as_str())];
         gauges.set("karpenter_build_info", "The running release", &build, 1.0);
         gauges.set(
@@ -134,14 +65,17 @@ impl Engine {
             self.pool_gauges(&mut gauges);
             self.catalog_gauges(&mut gauges);
             if !self.options.disable_cluster_state_observability {
-                self.cluster.nodes.values().for_each(|node| self.node_gauges(&mut gauges, node));
+                let short = |key: &SmolStr| key.rsplit('/').next().unwrap_or_default().replace('-', "_");
+                let well_known =
+                    self.provider.well_known_labels.iter().map(|key| (short(key), key)).collect();
+                self.cluster.nodes.values().for_each(|node| self.node_gauges(&mut gauges, node, &well_known));
                 self.cluster.pods.values().for_each(|pod| self.pod_gauge(&mut gauges, pod));
                 for claim in self.cluster.claims.values() {
                     gauges.set_conditions("nodeclaim", &claim.meta, &claim.status.conditions, now);
                 }
             }
         }
-        encode_registry(out, &gauges.registry)
+        gauges.into_families().collect()
     }
 
     fn pool_gauges(&self, gauges: &mut Gauges) {
@@ -180,10 +114,15 @@ impl Engine {
             gauges.set_resources(
                 "karpenter_nodepools_usage",
                 "A pool's capacity",
-                &of_pool,
+                &Labels::of(&of_pool),
                 &self.usage(name),
             );
-            gauges.set_resources("karpenter_nodepools_limit", "A pool's limits", &of_pool, &pool.spec.limits);
+            gauges.set_resources(
+                "karpenter_nodepools_limit",
+                "A pool's limits",
+                &Labels::of(&of_pool),
+                &pool.spec.limits,
+            );
             gauges.set_conditions("nodepool", &pool.meta, &pool.status.conditions, self.now);
             let price: tenon_provider_api::Price =
                 self.cluster.claims_in(name).filter_map(|claim| self.price_of(claim)).sum();
@@ -234,7 +173,9 @@ impl Engine {
                     &[name],
                     memory,
                 );
-                for offering in &held.offerings {
+                // Reservations can share a zone, and the one that would be launched speaks for all.
+                let offerings = held.offerings.iter().sorted_by_key(|it| (!it.is_available(), it.price));
+                for offering in offerings.unique_by(|it| (it.capacity_type, it.zone())) {
                     let labels = [
                         name,
                         ("capacity_type", offering.capacity_type.as_str()),
@@ -258,18 +199,13 @@ impl Engine {
         }
     }
 
-    fn node_gauges(&self, gauges: &mut Gauges, node: &Node) {
+    /// `well_known` has each label's key by its name in a metric.
+    fn node_gauges(&self, gauges: &mut Gauges, node: &Node, well_known: &BTreeMap<String, &SmolStr>) {
         let name = node.meta.name.as_str();
-        let short_names = self.provider.well_known_labels.iter().map(|key| {
-            (
-                key.rsplit('/').next().unwrap_or_default().replace('-', "_"),
-                node.meta.label(key).unwrap_or_default(),
-            )
-        });
-        let well_known: BTreeMap<String, &str> = short_names.collect();
         let managed = self.cluster.claim_of(name).is_some().to_string();
-        let mut labels = vec![("node_name", name), ("phase", ""), ("managed", &managed)];
-        labels.extend(well_known.iter().map(|(key, value)| (key.as_str(), *value)));
+        let mut labels = vec![("node_name", name), ("managed", &managed)];
+        labels.extend(well_known.iter().filter_map(|(short, key)| Some((&**short, node.meta.label(key)?))));
+        let labels = Labels::of(&labels);
 
         let mut overhead = node.capacity.clone();
         overhead -= &node.allocatable;

@@ -20,7 +20,8 @@ use crate::engine::{Engine, Failure, Job, ProcessState, Reply, Task};
 use crate::state::{Kind, Observation};
 use crate::time::between;
 
-pub type Scrape = oneshot::Sender<String>;
+/// Asks for the metrics, in pieces: a large cluster's are too long to copy into one.
+pub type Scrape = oneshot::Sender<Vec<String>>;
 
 pub struct MainLoop {
     pub engine: Engine,
@@ -134,7 +135,7 @@ impl MainLoop {
         }
     }
 
-    fn metrics(&mut self, leading: bool, started: Timestamp) -> String {
+    fn metrics(&mut self, leading: bool, started: Timestamp) -> Vec<String> {
         let process = ProcessState {
             leading,
             cloud_reachable: matches!(self.executor.health.cloud(), Cloud::Reachable),
@@ -143,7 +144,7 @@ impl MainLoop {
         let mut text = self.executor.provider.metrics();
         // Writing to a string cannot fail.
         _ = self.engine.metrics().encode(&mut text);
-        _ = self.engine.encode_gauges(&mut text, &process, self.clock.now());
-        text + "# EOF\n"
+        let gauges = self.engine.gauges(&process, self.clock.now());
+        [text].into_iter().chain(gauges).chain(["# EOF\n".into()]).collect()
     }
 }

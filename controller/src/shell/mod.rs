@@ -4,17 +4,22 @@ mod api_server;
 mod election;
 mod executor;
 mod health;
+mod lease;
 mod logging;
 mod main_loop;
 mod process;
 mod recorder;
+mod rivals;
 mod watch;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use futures::stream;
 use tenon_provider_api::{Clock, CloudProvider};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -84,7 +89,9 @@ impl Controller {
             _ = scrapes.send(sender).await;
             let media_type =
                 [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-            text.await.map(|text| (media_type, text)).map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
+            let pieces = text.await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+            let body = Body::from_stream(stream::iter(pieces.into_iter().map(Ok::<_, Infallible>)));
+            Ok::<_, StatusCode>((media_type, body))
         };
         Router::new().route("/metrics", get(scrape))
     }
