@@ -85,6 +85,7 @@ on_a_real_control_plane![
     api_server_outage,
     crash_after_launch,
     disruption_keeps_budgets,
+    daemons_keep_their_room,
     dns_blackhole,
     dns_outage,
     host_port_taken,

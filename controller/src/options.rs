@@ -62,7 +62,7 @@ pub struct Options {
     #[arg(long, env, default_value_t = 10, value_parser = clap::value_parser!(u8).range(0..100))]
     pub consolidation_min_saving_percent: u8,
     /// How long a node that took in moved pods is left alone by consolidation
-    #[arg(long, env, default_value = "2m", value_parser = parse_go_duration)]
+    #[arg(long, env, default_value = "10s", value_parser = parse_go_duration)]
     pub consolidation_cool_down: Duration,
 
     /// Act without holding the Lease; only for a single replica

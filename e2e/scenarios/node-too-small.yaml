@@ -17,11 +17,10 @@ steps:
           kubelet:
             systemReserved: {cpu: 100m, memory: 205Mi}
             kubeReserved: {cpu: 100m, memory: 384Mi}
-  - deploy:
-      name: agent
-      kind: DaemonSet
-      requests: {cpu: 350m, memory: 256Mi}
-      podSpec: {priorityClassName: system-node-critical}
+  - deploy: {name: network, kind: DaemonSet, requests: {cpu: 50m}}
+  - deploy: {name: proxy, kind: DaemonSet, requests: {cpu: 100m}}
+  - deploy: {name: storage, kind: DaemonSet, requests: {cpu: 100m, memory: 128Mi}}
+  - deploy: {name: logs, kind: DaemonSet, requests: {cpu: 100m, memory: 128Mi}}
   - always: [instances: {instanceType: c6a.xlarge, state: launched, count: {max: 1}}]
   - deploy: {name: app, requests: {cpu: 1610m, memory: 6572Mi}}
   - expect:

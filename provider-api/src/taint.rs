@@ -16,6 +16,8 @@ impl Taint {
     pub const UNREGISTERED: Self = Self::valueless("karpenter.sh/unregistered", TaintEffect::NoExecute);
     /// On a node that is chosen for disruption, or is being deleted.
     pub const DISRUPTED: Self = Self::valueless("karpenter.sh/disrupted", TaintEffect::NoSchedule);
+    /// Stands for `spec.unschedulable`. Every daemon pod tolerates it.
+    pub const CORDON: Self = Self::valueless("node.kubernetes.io/unschedulable", TaintEffect::NoSchedule);
 
     pub const fn valueless(key: &'static str, effect: TaintEffect) -> Self {
         Self { key: SmolStr::new_static(key), value: SmolStr::new_static(""), effect }

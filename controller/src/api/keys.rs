@@ -17,6 +17,10 @@ pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-e
 pub const LAUNCH_ATTEMPT: &str = "tenon.sh/launch-attempt";
 /// On a claim: the node configuration that it was launched with, under which its size is learned.
 pub const NODE_FINGERPRINT: &str = "tenon.sh/node-fingerprint";
+/// On a new Node: its cordon is Tenon's, to be lifted in a moment.
+pub const CORDONED: &str = "tenon.sh/cordoned";
+/// A `PreferNoSchedule` taint on a Node that is to go once its budget allows.
+pub const GOES_NEXT: &str = "tenon.sh/goes-next";
 /// On a CustomResourceDefinition: the release that generated it.
 pub const VERSION: &str = "tenon.sh/version";
 

@@ -13,6 +13,9 @@ use crate::state::{Claim, Pool};
 
 type Types = Arc<[Arc<InstanceType>]>;
 
+/// How much dearer a doubted offering looks to the planner. No spot discount is this deep.
+const DOUBT_MARKUP: u64 = 20;
+
 /// Corrected catalogues by class, and by pool too if there are overlays, which can match on it.
 #[derive(Default)]
 pub struct Catalogs(RefCell<BTreeMap<(SmolStr, Option<SmolStr>), Types>>);
@@ -67,6 +70,27 @@ impl Engine {
         }
     }
 
+    /// A shortage of some device casts no doubt on the types that lack it.
+    fn apply_doubts(&self, types: &mut [Arc<InstanceType>]) {
+        for (place, failed) in self.sold_out.doubted() {
+            let mut failed = failed.into_iter().filter_map(|name| position(types, name)).map(|at| &types[at]);
+            let Some(mut common) = failed.next().map(|held| held.allocatable.clone()) else { continue };
+            for held in failed {
+                common = common.iter().filter(|(name, _)| held.allocatable.get(name) > 0).collect();
+            }
+            let is_alike = |held: &InstanceType| {
+                common.iter().all(|(name, amount)| amount == 0 || held.allocatable.get(name) > 0)
+            };
+            for held in types.iter_mut().filter(|held| is_alike(held)) {
+                for offering in &mut Arc::make_mut(held).offerings {
+                    if place.iter().all(|(key, value)| offering.labels.get(key) == Some(value)) {
+                        offering.price = offering.price * DOUBT_MARKUP;
+                    }
+                }
+            }
+        }
+    }
+
     /// The catalogue for planning, in which every claim that may take a finite offering has taken it.
     pub(super) fn planning_catalog(&self, pool: &Arc<Pool>) -> Result<Catalog, String> {
         if let Some(problem) = self.pool_problem(pool) {
@@ -75,6 +99,7 @@ impl Engine {
         let class = self.usable_class(pool.class()).map_err(|unusable| unusable.notice().message.clone())?;
         let mut instance_types = self.corrected_types(class, Some(pool)).to_vec();
         self.count_down(&class.name, &mut instance_types, true);
+        self.apply_doubts(&mut instance_types);
         Ok(Catalog { instance_types, surcharge: class.surcharge, label_choices: class.label_choices.clone() })
     }
 

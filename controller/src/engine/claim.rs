@@ -36,6 +36,12 @@ pub struct ClaimMemory {
     pub instance: Option<ProviderId>,
     pub launched_at: Option<Timestamp>,
     pub named: bool,
+    /// The round whose nodes open together with it.
+    pub cohort: Option<u64>,
+    /// Since when only its cordon has kept it from being initialized.
+    pub ready_at: Option<Timestamp>,
+    /// Whether it waits for nothing but its cohort.
+    pub can_open: bool,
     pub initialized_at: Option<Timestamp>,
     pub last_pod_event: Option<Timestamp>,
     pub fate: Fate,

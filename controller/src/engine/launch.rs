@@ -34,6 +34,7 @@ pub struct Launches {
 
 struct Launch {
     claims: BTreeSet<SmolStr>,
+    began: Timestamp,
     phase: Phase,
 }
 
@@ -77,7 +78,8 @@ impl Engine {
             return;
         };
         let token = attempt.token.clone();
-        let resumed = || Launch { claims: BTreeSet::new(), phase: Phase::Calling(attempt) };
+        let resumed =
+            || Launch { claims: BTreeSet::new(), began: attempt.recorded_at, phase: Phase::Calling(attempt) };
         self.launches.open.entry(token.clone()).or_insert_with(resumed).claims.insert(name.clone());
         self.memory(name).launch = Some(token.clone());
         self.agenda.wake(Task::Launch(token));
@@ -169,6 +171,7 @@ impl Engine {
                 let request = LaunchRequest { count: batch.len() as u32, ..request.clone() };
                 let launch = Launch {
                     claims: batch.iter().cloned().collect(),
+                    began: now,
                     phase: Phase::Preparing(Arc::clone(&class), request),
                 };
                 self.launches.open.insert(token.clone(), launch);
@@ -270,7 +273,8 @@ impl Engine {
     }
 
     pub(super) fn prepared(&mut self, token: &LaunchToken, parameters: Value) {
-        let Some(Launch { phase: Phase::Preparing(class, request), claims }) = self.launches.open.get(token)
+        let Some(Launch { phase: Phase::Preparing(class, request), claims, .. }) =
+            self.launches.open.get(token)
         else {
             return;
         };
@@ -297,7 +301,7 @@ impl Engine {
     /// `prepare` failed, or `launch` gave no verdict.
     pub(super) fn launch_failed(&mut self, token: &LaunchToken, error: &ProviderError) {
         match self.launches.open.get(token) {
-            Some(Launch { phase: Phase::Calling(_), claims }) => {
+            Some(Launch { phase: Phase::Calling(_), claims, .. }) => {
                 tracing::warn!(%token, reason = %error.reason, "a launch has no verdict yet, and will be replayed: {error}");
                 for name in claims
                     .clone()
@@ -319,6 +323,7 @@ impl Engine {
 
     /// Hands a verdict's instances to the attempt's claims, and decides when the rest try again.
     pub(super) fn settle(&mut self, token: &LaunchToken, outcome: LaunchOutcome) {
+        let began = self.launches.open.get(token).map_or(self.now, |launch| launch.began);
         let mut claims = self.close_launch(token);
         claims.sort_by_key(|name| self.is_doomed(&self.cluster.claims[name]));
         let mut claims = claims.into_iter();
@@ -348,9 +353,11 @@ impl Engine {
             self.metrics.launch_failed(failure);
             if let Some(scope) = failure.scope() {
                 newly_sold_out |= self.sold_out.mark(scope, &failure.message, self.now);
+                self.sold_out.missed(scope, began, self.now);
             }
         }
-        if newly_sold_out {
+        let cleared = outcome.instances.iter().filter(|held| self.sold_out.launched(&held.labels)).count();
+        if newly_sold_out || cleared > 0 {
             self.catalogs_changed();
         }
         let lacks_capacity = outcome.failures.iter().any(|failure| failure.scope().is_some());

@@ -120,7 +120,7 @@ impl Learning {
 }
 
 /// Whether a DaemonSet's pod would run on such a node.
-fn runs_on(daemon: &PodShape, labels: &Labels, taints: &[Taint]) -> bool {
+pub fn runs_on(daemon: &PodShape, labels: &Labels, taints: &[Taint]) -> bool {
     let rules = &daemon.rules;
     let holds = |term: &Vec<Requirement>| {
         term.iter().all(|rule| rule.allows(labels.get(&rule.key).map(SmolStr::as_str)))

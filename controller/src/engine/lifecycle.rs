@@ -8,6 +8,8 @@ use k8s_openapi::api::core::v1 as core;
 use serde_json::{Value, json};
 use tenon_provider_api::{CapacityType, Labels, Notice, Resources, SmolStr, Taint, labels};
 
+use super::cordon::is_cordoned;
+use super::disruption::GOES_NEXT;
 use super::writes::MetaPatch;
 use super::{Call, Engine, Step, Task, WAIT, call};
 use crate::api::keys::{self, condition};
@@ -135,7 +137,7 @@ impl Engine {
     pub(super) fn tend_node(&mut self, claim: &Claim) -> Step {
         let Some(node) = self.cluster.node_of(claim).cloned() else { return Continue(()) };
         let mut patch = MetaPatch::new(&node.meta);
-        let (mut add, mut remove) = (Vec::new(), Vec::new());
+        let (mut add, mut remove, mut cordon) = (Vec::new(), Vec::new(), None);
         if !claim.is(condition::REGISTERED) && !is_owned_by(&node, claim) {
             claim.meta.labels.iter().for_each(|(key, value)| _ = patch.label(key, value));
             for (key, value) in claim.meta.annotations.iter().filter(|(key, _)| !key.starts_with("tenon.sh/"))
@@ -150,6 +152,7 @@ impl Engine {
                 add.extend(claim.spec.node.taints.iter().chain(&claim.spec.node.startup_taints).cloned());
             }
             remove.push(Taint::UNREGISTERED);
+            cordon = self.needs_cordon(claim, &node).then_some(true);
             if !node.has_taint(&Taint::UNREGISTERED) {
                 let message = format!(
                     "Its Node joined without the taint {}, so pods could land on it too early",
@@ -157,12 +160,22 @@ impl Engine {
                 );
                 self.warn(Kind::NodeClaim, &claim.meta, "UnregisteredTaintMissing", &message);
             }
-        } else if not_initialized(claim, &node).is_none() {
-            patch.label(labels::INITIALIZED, "true");
+        } else if !is_cordoned(&node) || self.may_uncordon(claim, &node) {
+            cordon = is_cordoned(&node).then_some(false);
+            if not_initialized(claim, &node).is_none() {
+                patch.label(labels::INITIALIZED, "true");
+            }
         }
         self.relabel_ended_reservation(&mut patch, claim);
         if self.is_leaving(claim) { &mut add } else { &mut remove }.push(Taint::DISRUPTED);
+        if self.goes_next(&claim.meta.name) { &mut add } else { &mut remove }.push(GOES_NEXT);
         let mut patch = patch.take();
+        if let Some(cordon) = cordon {
+            patch["metadata"]["annotations"][keys::CORDONED] = cordon.then_some("true").into();
+            patch["spec"]["unschedulable"] = cordon.then_some(true).into();
+            // The node lifecycle controller would see to the taint, but at its own pace.
+            if cordon { &mut add } else { &mut remove }.push(Taint::CORDON);
+        }
         patch_taints(&mut patch, &node, &add, &remove);
         self.patch(Kind::Node, &node.meta.name, patch)?;
 
@@ -250,7 +263,12 @@ impl Engine {
         };
         status.node_name = Some(node.meta.name.clone());
         conditions.set_true(condition::REGISTERED, now);
-        if let Some(lack) = not_initialized(claim, &node) {
+        let cordoned = || {
+            let message =
+                "its Node is cordoned until its daemon pods and the other nodes of its plan are there";
+            is_cordoned(&node).then(|| Notice::new("NodeCordoned", message))
+        };
+        if let Some(lack) = not_initialized(claim, &node).or_else(cordoned) {
             return conditions.set_waiting(condition::INITIALIZED, &lack, now);
         }
         conditions.set_true(condition::INITIALIZED, now);

@@ -11,11 +11,13 @@ mod catalog;
 mod claim;
 mod class;
 mod collect;
+mod cordon;
 pub mod disruption;
 mod drain;
 mod drift;
 mod effect;
 mod events;
+mod exposition;
 mod gauges;
 mod interruption;
 mod launch;
@@ -94,6 +96,7 @@ pub struct Engine {
     batch: batch::Batch,
     provisioning: provision::Provisioning,
     nominations: nomination::Nominations,
+    cohorts: cordon::Cohorts,
     launches: launch::Launches,
     evictions: Map<drain::Eviction>,
     inventory: collect::Inventory,
@@ -130,6 +133,7 @@ impl Engine {
             batch: Default::default(),
             provisioning: Default::default(),
             nominations: Default::default(),
+            cohorts: Default::default(),
             launches: Default::default(),
             evictions: Map::new(),
             inventory: Default::default(),
@@ -341,6 +345,8 @@ impl Engine {
         self.cluster.tidy();
         self.events.tidy(self.now);
         self.nominations.tidy(self.now);
+        self.tidy_cohorts();
+        self.disruption.lineage.tidy(self.now);
         self.expire_learned();
         self.wait_after(self.now, TIDY_INTERVAL)
     }

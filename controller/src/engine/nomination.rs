@@ -88,6 +88,10 @@ impl Nominations {
         self.pods.contains_key(pod)
     }
 
+    pub fn count_on(&self, host: &SmolStr) -> usize {
+        self.by_host.count(host)
+    }
+
     pub fn hold(&mut self, host: &SmolStr, until: Timestamp) {
         self.held_until.insert(host.clone(), until);
     }

@@ -130,12 +130,15 @@ impl Engine {
         for placement in &plan.placements {
             hosts.push((self.host_named(&placement.node), &placement.pods));
         }
+        let mut drafted = Vec::new();
         for node in &plan.new_nodes {
             if let Some(claim) = self.draft_claim(node, "provisioned") {
                 self.charge_to_moves(&claim, node);
+                drafted.push(claim.clone());
                 hosts.push((claim, &node.pods));
             }
         }
+        self.open_together(round, drafted, &plan.new_nodes);
         if !plan.new_nodes.is_empty() {
             let pods: usize = plan.new_nodes.iter().map(|node| node.pods.len()).sum();
             tracing::info!(

@@ -92,6 +92,7 @@ impl Engine {
             let bound = pod.as_ref().is_some_and(|pod| pod.node().is_some() && pod.deleted.is_none());
             self.nomination_ended(key, bound);
             self.provisioning.forget_pod(key);
+            self.follow_lineage(both[0], both[1]);
             if pod.as_ref().is_some_and(|pod| pod.is_pending()) {
                 self.batch.add(key, self.now);
             }
@@ -127,7 +128,10 @@ impl Engine {
             self.evictions.remove(key);
         }
         if let Some(node) = both.into_iter().flatten().find_map(Pod::node)
-            && self.cluster.claim_of(node).is_some_and(|claim| claim.meta.is_deleting())
+            && self
+                .cluster
+                .claim_of(node)
+                .is_some_and(|claim| claim.meta.is_deleting() || !claim.is_initialized())
         {
             self.wake_claim_of(node);
         }

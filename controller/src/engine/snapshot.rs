@@ -6,6 +6,8 @@ use tenon_planner::{self as planner, PodShape, Snapshot, UnlaunchedClaim};
 use tenon_provider_api::{SmolStr, Taint, labels};
 
 use super::Engine;
+use super::cordon::is_cordoned;
+use super::disruption::GOES_NEXT;
 use super::lifecycle::is_passing;
 use crate::options::{MinValuesPolicy, PreferencePolicy};
 use crate::state::{Claim, Node, Pod, Pool};
@@ -135,6 +137,9 @@ impl Engine {
         if let Some(node) = node {
             (planned.labels, planned.taints) = (node.meta.labels.clone(), node.taints.clone());
             planned.allocatable = node.allocatable.clone();
+            planned
+                .taints
+                .retain(|taint| *taint != GOES_NEXT && !(*taint == Taint::CORDON && is_cordoned(node)));
         }
         if let Some(claim) = claim.filter(|claim| !claim.is_initialized()) {
             self.as_initialized(&mut planned, claim);

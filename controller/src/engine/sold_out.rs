@@ -1,11 +1,14 @@
 //! Offerings that failed to launch. Each is avoided for a while, and for longer if it fails again.
+//!
+//! One launch tries only a few of the hundreds of types in a **place**, such as spot in one zone. So
+//! a place that keeps failing is doubted as a whole: plans use it only where nothing else will do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_provider_api::OfferingScope;
+use tenon_provider_api::{Labels, OfferingScope, SmolStr};
 
 use crate::time::{after, backoff};
 
@@ -13,10 +16,14 @@ const FIRST_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_mins(3);
 /// An offering that has not failed for this long starts again from the first wait.
 const MEMORY: Duration = Duration::from_mins(10);
+/// How many launches must fail in a place, one after another, before it is doubted.
+const MISSES_TO_DOUBT: u32 = 3;
 
 #[derive(Default)]
 pub struct SoldOut {
     marks: BTreeMap<OfferingScope, Mark>,
+    /// By place: the launches that failed there since one succeeded, and when the last did.
+    misses: BTreeMap<Labels, (u32, Timestamp)>,
 }
 
 struct Mark {
@@ -41,6 +48,34 @@ impl SoldOut {
         true
     }
 
+    /// Counts the failure of a launch that began at `began`.
+    pub fn missed(&mut self, scope: &OfferingScope, began: Timestamp, now: Timestamp) {
+        if !scope.instance_types.is_empty() {
+            let (misses, last) = self.misses.entry(scope.offering_labels.clone()).or_default();
+            if began >= *last {
+                (*misses, *last) = (*misses + 1, now);
+            }
+        }
+    }
+
+    /// Clears the places of an instance with these labels. Returns whether one was doubted.
+    pub fn launched(&mut self, labels: &Labels) -> bool {
+        let holds = |place: &Labels| place.iter().all(|(key, value)| labels.get(key) == Some(value));
+        let cleared = self.misses.extract_if(.., |place, _| holds(place));
+        cleared.filter(|(_, (misses, _))| *misses >= MISSES_TO_DOUBT).count() > 0
+    }
+
+    /// The doubted places, each with the types that are sold out there.
+    pub fn doubted(&self) -> BTreeMap<&Labels, BTreeSet<&SmolStr>> {
+        let mut places = BTreeMap::<_, BTreeSet<_>>::new();
+        for (scope, _) in self.active() {
+            if self.misses.get(&scope.offering_labels).is_some_and(|(misses, _)| *misses >= MISSES_TO_DOUBT) {
+                places.entry(&scope.offering_labels).or_default().extend(&scope.instance_types);
+            }
+        }
+        places
+    }
+
     /// Lifts the marks whose time is up, so that the next launch probes them. Returns whether any was.
     pub fn lift(&mut self, now: Timestamp) -> bool {
         let mut lifted = false;
@@ -49,6 +84,7 @@ impl SoldOut {
             mark.active = mark.until > now;
             after(mark.until, MEMORY) > now
         });
+        self.misses.retain(|_, (_, last)| after(*last, MEMORY) > now);
         lifted
     }
 
@@ -61,6 +97,25 @@ impl SoldOut {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_place_is_doubted_after_three_failures_in_turn_and_until_a_launch_there() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let place = tenon_provider_api::labels::from_pairs([("zone", "a")]);
+        let mut sold_out = SoldOut::default();
+        let mut doubted_after = |name: &str, began, ended| {
+            let instance_types = [name.into()].into();
+            let scope = OfferingScope { instance_types, offering_labels: place.clone(), node_class: None };
+            sold_out.mark(&scope, "none left", at(ended));
+            sold_out.missed(&scope, at(began), at(ended));
+            sold_out.doubted().len()
+        };
+        let launches = [("a", 0, 1), ("together", 0, 1), ("b", 1, 2), ("c", 2, 3)];
+        assert_eq!(launches.map(|(name, began, ended)| doubted_after(name, began, ended)), [0, 0, 0, 1]);
+        assert!(!sold_out.launched(&tenon_provider_api::labels::from_pairs([("zone", "b")])));
+        assert!(sold_out.launched(&place));
+        assert!(sold_out.doubted().is_empty());
+    }
 
     #[test]
     fn a_failed_probe_doubles_the_wait_and_a_quiet_spell_resets_it() {

@@ -230,6 +230,10 @@ impl Cluster {
         self.pods_named(self.unbound_pods.iter())
     }
 
+    pub fn unbound_count(&self) -> usize {
+        self.unbound_pods.len()
+    }
+
     pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
         self.pods_named(self.pods_by_node.get(node))
     }

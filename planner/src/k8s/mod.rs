@@ -62,15 +62,14 @@ pub fn daemon(daemon_set: &DaemonSet) -> PodShape {
 
 /// A node's taints, with the one that stands for a cordon.
 pub fn taints(node: &core::Node) -> Vec<Taint> {
-    const CORDON: Taint = Taint::valueless("node.kubernetes.io/unschedulable", TaintEffect::NoSchedule);
     let Some(spec) = &node.spec else { return Vec::new() };
     let convert = |taint: &core::Taint| {
         let value = taint.value.as_deref().unwrap_or_default().into();
         Some(Taint { key: taint.key.as_str().into(), value, effect: TaintEffect::from_name(&taint.effect)? })
     };
     let mut taints: Vec<Taint> = spec.taints.iter().flatten().filter_map(convert).collect();
-    if spec.unschedulable == Some(true) && !taints.contains(&CORDON) {
-        taints.push(CORDON);
+    if spec.unschedulable == Some(true) && !taints.contains(&Taint::CORDON) {
+        taints.push(Taint::CORDON);
     }
     taints
 }

@@ -248,7 +248,17 @@ impl<'a> World<'a> {
     pub fn schedule(&mut self, mut pods: Vec<Pod>) -> Vec<Pod> {
         loop {
             let before = pods.len();
-            pods.retain(|pod| self.choose(pod).map(|node| self.bind(pod.clone(), node)).is_none());
+            // Until something binds, the replicas of a pod that has failed fail too.
+            let mut failed: Option<Pod> = None;
+            pods.retain(|pod| {
+                let is_twin =
+                    |other: &Pod| Arc::ptr_eq(&other.shape, &pod.shape) && other.volumes == pod.volumes;
+                if !failed.as_ref().is_some_and(is_twin) {
+                    let bound = self.choose(pod).map(|node| self.bind(pod.clone(), node));
+                    failed = bound.is_none().then(|| pod.clone());
+                }
+                failed.is_some()
+            });
             if pods.len() == before {
                 return pods;
             }

@@ -17,7 +17,7 @@ use crate::time::after;
 
 /// How long after a move a launch for pods like its own is held against it.
 const WATCHED_FOR: Duration = Duration::from_mins(3);
-const SETTLED_FOR: Duration = Duration::from_hours(24);
+pub const SETTLED_FOR: Duration = Duration::from_hours(24);
 
 pub struct Aftermath {
     shapes: HashSet<Arc<PodShape>>,

@@ -41,9 +41,7 @@ pub enum Blocker {
     NotQuiet { wait: GoDuration, until: Timestamp },
     #[error("it has just taken in pods that were moved")]
     CoolingDown { until: Timestamp },
-    #[error(
-        "kube-scheduler packed its pods worse than planned when they were last moved, and none has left since"
-    )]
+    #[error("its pods have been moved twice, or were packed worse than planned, and none has left since")]
     Settled { until: Timestamp },
     #[error("its node class has no price for it")]
     NoPrice,

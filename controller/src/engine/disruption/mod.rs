@@ -6,10 +6,12 @@
 mod aftermath;
 mod budget;
 mod candidate;
+mod lineage;
 mod moves;
+mod next;
 mod survey;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::Break;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,6 +22,7 @@ use tenon_provider_api::SmolStr;
 
 pub use budget::schedule;
 pub use candidate::Blocker;
+pub(super) use next::GOES_NEXT;
 use survey::Survey;
 
 use super::{Effect, Engine, Severity, Step, Task, WAIT};
@@ -43,6 +46,9 @@ pub struct Disruption {
     next_pass: Timestamp,
     moves: BTreeMap<u64, moves::Move>,
     aftermaths: Vec<aftermath::Aftermath>,
+    /// Claims that wait for a budget.
+    next: BTreeSet<SmolStr>,
+    pub lineage: lineage::Lineage,
     pub eligible: BTreeMap<DisruptionReason, usize>,
 }
 
@@ -168,6 +174,7 @@ impl Engine {
             self.replace_static_node(reason, &claim);
         }
         if survey.must_go.is_empty() && survey.consolidation.candidates.is_empty() {
+            self.unmark_next_if_idle();
             return WAIT;
         }
         let question = Question {
@@ -212,10 +219,16 @@ impl Engine {
                 self.tell_why_it_stays(node, "Unconsolidatable", stay.reason(), &stay.to_string());
             }
         }
-        for (reason, found) in answer.moves {
-            self.metrics.move_evaluated(reason, found.remove.len(), answer.took);
-            self.start_move(reason, &found);
+        for (reason, found) in &answer.moves {
+            self.metrics.move_evaluated(*reason, found.remove.len(), answer.took);
+            self.start_move(*reason, found);
             self.consider_disruption();
         }
+        if answer.moves.iter().any(|(_, found)| !found.empty) {
+            self.mark_next(
+                answer.stays.iter().filter(|(_, stay)| **stay == Stay::Budget).map(|(node, _)| node),
+            );
+        }
+        self.unmark_next_if_idle();
     }
 }

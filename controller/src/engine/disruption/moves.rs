@@ -300,7 +300,7 @@ impl Engine {
             memory.leaves_in.take_if(|(leaves_in, _)| *leaves_in == number);
             memory.arrives_in.take_if(|arrives_in| *arrives_in == number);
             if state.committed.is_some() {
-                memory.cooling_until = cooling_until;
+                memory.cooling_until = memory.cooling_until.max(cooling_until);
             }
             self.agenda.wake(Task::Claim(name.clone()));
         }
