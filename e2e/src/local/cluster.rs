@@ -103,13 +103,10 @@ impl LocalCluster {
         cluster.await_ready("/readyz").await?;
         cluster.await_ready("/api/v1/namespaces/default").await?;
         Objects::new(cluster.client(), &[]).apply(crds).await?;
-        let shared = [
-            "--kubeconfig=kubeconfig",
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--kube-api-qps=1000",
-            "--kube-api-burst=2000",
-        ];
+        let mut shared = vec!["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"];
+        if std::env::var_os("TENON_STOCK_QPS").is_none() {
+            shared.extend(["--kube-api-qps=1000", "--kube-api-burst=2000"]);
+        }
         cluster.spawn("kube-scheduler", &shared).await?;
         cluster
             .spawn("kube-controller-manager", &[&shared[..], &["--flex-volume-plugin-dir=plugins"]].concat())

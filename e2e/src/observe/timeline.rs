@@ -1,10 +1,10 @@
 //! The samples, waits and events of a run's record, worked out from its changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::{Change, Cluster, Kind, Machine, Object};
 use crate::record::{Event, EventSource, PodWait, Sample};
-use crate::scenario::State;
+use crate::scenario::{Labels, State};
 
 /// Enough for a chart as wide as a screen.
 const MOST_SAMPLES: f64 = 2000.0;
@@ -17,6 +17,8 @@ pub struct Timeline {
     shares: BTreeMap<String, Counter>,
     /// The place in `waits` of each pod that is still waiting, by uid.
     waiting: BTreeMap<String, usize>,
+    /// Evicted pods that have no successor yet, by namespace and labels, oldest first.
+    vacancies: BTreeMap<(String, Labels), VecDeque<String>>,
     pub waits: Vec<PodWait>,
     pub events: Vec<Event>,
 }
@@ -76,10 +78,24 @@ impl Timeline {
             }
         }
 
-        for (reason, message) in news(change, before) {
+        let mut news = news(change, before);
+        if object.kind == Kind::Pod && !object.daemon {
+            news.extend(self.succession(object, before).map(|evicted| ("Replaces".to_owned(), evicted)));
+        }
+        for (reason, message) in news {
             let (at, source, object) = (*at, EventSource::Watch, object.id.clone());
             self.events.push(Event { at, source, object, reason, message, warning: false });
         }
+    }
+
+    /// The evicted pod that this one replaces: the earliest with its labels, if it is new.
+    fn succession(&mut self, pod: &Object, before: Option<&Object>) -> Option<String> {
+        let kin = || (pod.namespace.clone(), pod.labels.clone());
+        if pod.is_evicted() && !before.is_some_and(Object::is_evicted) {
+            self.vacancies.entry(kin()).or_default().push_back(pod.id.clone());
+        }
+        let is_new = before.is_none() && !pod.is_evicted();
+        is_new.then(|| self.vacancies.get_mut(&kin())?.pop_front())?
     }
 
     fn counts(&self, at: f64) -> Sample {

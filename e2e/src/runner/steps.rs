@@ -12,7 +12,9 @@ use super::{Outcome, Run, Update};
 use crate::harness::{Replicas, Stop};
 use crate::observe::PLANTED_TAG;
 use crate::record::{Check, CheckKind, StepRecord, Verdict};
-use crate::scenario::{Condition, ControllerAction, Expect, Faults, Manifest, Patch, Scale, Step, Workload};
+use crate::scenario::{
+    Condition, ControllerAction, Expect, Faults, Manifest, Patch, Rest, Scale, Step, Workload,
+};
 
 impl Run<'_> {
     /// `round` counts the turns of the innermost `repeat`, from 1.
@@ -104,6 +106,7 @@ impl Run<'_> {
             Step::Controller(action) => self.control(*action).await?,
             Step::SetEnv(env) => self.env.extend(env.clone()),
             Step::Wait(span) => self.pause(span.duration()).await,
+            Step::Rest(rest) => self.rest(rest, at).await,
             Step::Expect(expect) => return Ok(self.expect(expect.to_string(), expect).await),
             Step::Always(conditions) => self.begin_hold(conditions).await,
         }
@@ -195,6 +198,18 @@ impl Run<'_> {
     async fn pause(&self, length: Duration) {
         let mut patience = self.patience(length);
         while patience.wait().await && !self.a_hold_is_broken() {}
+    }
+
+    async fn rest(&self, rest: &Rest, began: f64) {
+        let mut patience = self.patience(rest.at_most.duration());
+        while patience.wait().await && !self.a_hold_is_broken() {
+            let observed = self.monitor.observed.lock();
+            let in_cloud = observed.machines.iter().map(|machine| machine.ended.unwrap_or(machine.launched));
+            let last = in_cloud.chain(observed.evictions.last().map(|(at, _)| *at)).fold(began, f64::max);
+            if self.monitor.now() - last >= rest.quiet_for.duration().as_secs_f64() {
+                return;
+            }
+        }
     }
 
     fn conclude(&mut self, name: String, miss: Option<(f64, Miss)>) -> Outcome {

@@ -41,6 +41,7 @@ pub enum Step {
     /// Changes variables for the controller's next start.
     SetEnv(Labels),
     Wait(Span),
+    Rest(Rest),
     Expect(Expect),
     /// Conditions that must hold from now until the last step has ended.
     Always(Vec<Condition>),
@@ -115,6 +116,15 @@ pub struct Expect {
     pub that: Vec<Condition>,
 }
 
+/// Waits until nothing has been launched, evicted or terminated for a time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Rest {
+    pub quiet_for: Span,
+    /// The run then goes on, at rest or not.
+    pub at_most: Span,
+}
+
 /// Runs steps several times. In the names of workloads, `{n}` stands for 1, 2 and so on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -183,6 +193,7 @@ impl fmt::Display for Step {
             }),
             Self::SetEnv(env) => write!(f, "set {}", words(env)),
             Self::Wait(span) => write!(f, "wait {span}"),
+            Self::Rest(rest) => write!(f, "wait until nothing has moved for {}", rest.quiet_for),
             Self::Expect(expect) => write!(f, "expect {expect}"),
             Self::Always(conditions) => write!(f, "always {}", conditions.iter().join(", ")),
             Self::Repeat(repeat) => write!(f, "repeat {} times", repeat.times),
