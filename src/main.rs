@@ -8,6 +8,9 @@ use clap::Parser;
 
 use commands::Command;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A Kubernetes node autoscaler that replaces Karpenter in place, with a fake AWS to test it on.
 #[derive(Parser)]
 #[command(version)]
