@@ -17,6 +17,8 @@ use crate::state::{Kind, Observation};
 pub struct Job {
     pub task: Task,
     pub effect: Effect,
+    /// Whether it only keeps the books of a running node, and so gives way to other requests.
+    pub is_routine: bool,
 }
 
 #[derive(Debug)]

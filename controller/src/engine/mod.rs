@@ -193,12 +193,17 @@ impl Engine {
             match self.decide(&task) {
                 Break(Some(effect)) => {
                     self.agenda.start(task.clone());
-                    jobs.push(Job { task, effect });
+                    jobs.push(Job { is_routine: self.is_routine(&task), task, effect });
                 }
                 Break(None) | Continue(()) => self.agenda.forgive(&task),
             }
         }
         jobs
+    }
+
+    fn is_routine(&self, task: &Task) -> bool {
+        let Task::Claim(name) = task else { return false };
+        self.cluster.claims.get(name).is_some_and(|claim| claim.is_initialized() && !self.is_leaving(claim))
     }
 
     /// When [`step`](Self::step) next has something to do, if nothing comes in before.

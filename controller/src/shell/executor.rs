@@ -3,44 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tenon_provider_api::{CloudProvider, ClusterFacts, ErrorKind, LaunchAttempt, ProviderError};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::api_server::ApiServer;
 use super::election::Leadership;
 use super::health::Health;
+use super::pacer::Pacer;
 use crate::engine::{Call, Effect, Failure, Reply};
 use crate::state::Kind;
 
 /// A backstop. Providers set their own, shorter deadlines, and name the step that missed them.
 const PROVIDER_DEADLINE: Duration = Duration::from_mins(2);
-
-/// A token bucket.
-pub struct Pacer {
-    interval: Duration,
-    burst: Duration,
-    /// When the bucket is full again.
-    full_at: Mutex<Instant>,
-}
-
-impl Pacer {
-    pub fn new(per_second: u32, burst: u32) -> Self {
-        let interval = Duration::from_secs(1) / per_second;
-        Self { interval, burst: interval * burst, full_at: Mutex::new(Instant::now()) }
-    }
-
-    pub async fn take(&self) {
-        let (now, full_at) = (Instant::now(), {
-            let mut full_at = self.full_at.lock();
-            *full_at = Instant::now().max(*full_at) + self.interval;
-            *full_at
-        });
-        if full_at > now + self.burst {
-            sleep_until(full_at - self.burst).await;
-        }
-    }
-}
 
 pub struct Executor {
     pub api: ApiServer,
@@ -54,9 +28,9 @@ pub struct Executor {
 }
 
 impl Executor {
-    pub async fn perform(&self, effect: Effect) -> Result<Reply, Failure> {
+    pub async fn perform(&self, effect: Effect, is_routine: bool) -> Result<Reply, Failure> {
         if matches!(effect, Effect::Api(_) | Effect::ReadPods(_)) {
-            self.pacer.take().await;
+            if is_routine { self.pacer.take_giving_way().await } else { self.pacer.take().await }
         }
         self.leadership.term().ok_or_else(|| Failure::Internal("the lease has run out".into()))?;
         Ok(match effect {

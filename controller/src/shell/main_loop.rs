@@ -94,10 +94,10 @@ impl MainLoop {
         while let Some(Ok((task, result))) = reign.effects.try_join_next() {
             self.engine.complete(task, result, self.clock.now());
         }
-        for Job { task, effect } in self.engine.step(self.clock.now()) {
+        for Job { task, effect, is_routine } in self.engine.step(self.clock.now()) {
             let executor = Arc::clone(&self.executor);
             reign.effects.spawn(async move {
-                let result = AssertUnwindSafe(executor.perform(effect)).catch_unwind().await;
+                let result = AssertUnwindSafe(executor.perform(effect, is_routine)).catch_unwind().await;
                 (task, result.unwrap_or_else(|_| Err(Failure::Internal("it panicked".into()))))
             });
         }

@@ -4,9 +4,11 @@ mod api_server;
 mod election;
 mod executor;
 mod health;
+mod lean;
 mod lease;
 mod logging;
 mod main_loop;
+mod pacer;
 mod process;
 mod recorder;
 mod rivals;
@@ -26,9 +28,10 @@ use tokio::task::JoinSet;
 
 use api_server::ApiServer;
 use election::{Election, Leadership};
-use executor::{Executor, Pacer};
+use executor::Executor;
 use health::Health;
 use main_loop::{MainLoop, Scrape};
+use pacer::Pacer;
 pub use process::{StartError, run};
 use recorder::Recorder;
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::executor::{Executor, Pacer};
+use super::executor::Executor;
+use super::pacer::Pacer;
 use crate::engine::{Event, Request, Verb};
 use crate::state::Kind;
 use crate::time::whole_seconds;

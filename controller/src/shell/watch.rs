@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::Api;
-use kube::api::DynamicObject;
 use kube::runtime::watcher::{self, Event};
-use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::api_server::ApiServer;
 use super::health::Health;
+use super::lean::Lean;
 use crate::state::{Kind, Observation};
 use crate::time::backoff;
 
-/// Each page is in memory twice over while it is converted.
+/// A page takes several times the memory of what is kept of it.
 const PAGE_SIZE: u32 = 250;
 const PAGE_DEADLINE: Duration = Duration::from_mins(1);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -27,17 +26,10 @@ pub enum Watched {
     ListEnds(Kind),
 }
 
-fn into_json(object: DynamicObject) -> Value {
-    let DynamicObject { mut metadata, mut data, .. } = object;
-    metadata.managed_fields = None;
-    data["metadata"] = json!(metadata);
-    data
-}
-
 pub async fn watch(api: ApiServer, kind: Kind, health: &Health, inbox: mpsc::Sender<Watched>) {
     let resource = kind.resource(&api.provider);
     let start = || {
-        let objects = Api::<DynamicObject>::all_with(api.client.clone(), &resource);
+        let objects = Api::<Lean>::all_with(api.client.clone(), &resource);
         watcher::watcher(objects, watcher::Config::default().page_size(PAGE_SIZE)).boxed()
     };
     let (mut events, mut listing, mut failures) = (start(), true, 0);
@@ -56,9 +48,9 @@ pub async fn watch(api: ApiServer, kind: Kind, health: &Health, inbox: mpsc::Sen
                     Event::Init => Watched::ListBegins(kind),
                     Event::InitDone => Watched::ListEnds(kind),
                     Event::InitApply(object) | Event::Apply(object) => {
-                        Watched::Object(Observation::present(kind, &into_json(object)))
+                        Watched::Object(Observation::present(kind, &object.json))
                     }
-                    Event::Delete(object) => Watched::Object(Observation::deleted(kind, &into_json(object))),
+                    Event::Delete(object) => Watched::Object(Observation::deleted(kind, &object.json)),
                 };
                 if inbox.send(watched).await.is_err() {
                     return;

@@ -56,7 +56,8 @@ pub struct Cluster {
     shapes: HashSet<Arc<PodShape>>,
     limits: HashSet<Arc<Resources>>,
     unbound_pods: BTreeSet<SmolStr>,
-    pods_by_node: Index<SmolStr>,
+    /// The pods themselves, since a pass over the cluster reads them all.
+    pods_by_node: Map<Map<Arc<Pod>>>,
     pods_by_workload: Index<SmolStr>,
     pods_by_daemon: Index<SmolStr>,
     nodes_by_instance: Index<ProviderId>,
@@ -163,7 +164,17 @@ impl Cluster {
         let before = swap(&mut self.pods, key, pod.clone())?;
         let both = [before.as_deref(), pod.as_deref()];
         let [was, is] = both.map(|pod| pod?.node());
-        self.pods_by_node.update(key, was, is);
+        if let Some(node) = was
+            && self
+                .pods_by_node
+                .get_mut(node)
+                .is_some_and(|pods| pods.remove(key).is_some() && pods.is_empty())
+        {
+            self.pods_by_node.remove(node);
+        }
+        if let Some((node, pod)) = is.zip(pod.clone()) {
+            self.pods_by_node.entry(node.clone()).or_default().insert(key.clone(), pod);
+        }
         if pod.is_some() && is.is_none() {
             self.unbound_pods.insert(key.clone());
         } else {
@@ -235,7 +246,7 @@ impl Cluster {
     }
 
     pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-        self.pods_named(self.pods_by_node.get(node))
+        self.pods_by_node.get(node).into_iter().flat_map(Map::values)
     }
 
     pub fn newest_pod_of_daemon(&self, daemon: &str) -> Option<&Arc<Pod>> {
