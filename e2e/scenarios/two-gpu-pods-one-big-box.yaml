@@ -3,8 +3,8 @@ description: Two pods that each want a GPU arrive together. They get two small n
 tags: [field]
 world:
   instanceTypes:
-    - {name: g9.xlarge, vcpus: 4, memoryMiB: 16384, price: 1.20, gpu: {count: 1}}
-    - {name: g9.12xlarge, vcpus: 48, memoryMiB: 196608, price: 5.70, gpu: {count: 4}}
+    - {name: g5.xlarge, vcpus: 4, memoryMiB: 16384, price: 1.20, gpu: {count: 1}}
+    - {name: g5.12xlarge, vcpus: 48, memoryMiB: 196608, price: 5.70, gpu: {count: 4}}
 manifests: [base]
 steps:
   - deploy: {name: model, replicas: 2, requests: {cpu: 1, nvidia.com/gpu: 1}}

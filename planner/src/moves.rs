@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use tenon_provider_api::resources::GIB;
 use tenon_provider_api::{Price, SmolStr};
 
 use crate::{NewNode, Placement, Pod, Unplaced};
@@ -19,6 +20,14 @@ pub struct Candidate {
     pub eviction_cost: f64,
     /// The pods that would need another place. The node's other pods go with it.
     pub pods: Vec<Pod>,
+    /// The names of those whose successors may come long after the others'.
+    pub late: BTreeSet<SmolStr>,
+}
+
+/// A move's pods are to be evicted in falling order of this: millicores, with a core for each 4 GiB as
+/// on a general-purpose machine. Small pods that came first would leave no gap wide enough for the large.
+pub fn eviction_size(millicores: i64, bytes: i64) -> i64 {
+    millicores.max(bytes / (4 * GIB / 1000))
 }
 
 /// What one pass of consolidation may do.

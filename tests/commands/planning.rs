@@ -169,3 +169,15 @@ fn the_catalogue_lists_what_each_pool_allows() {
             && table.stdout.contains("instance-cpu Gt 999")
     );
 }
+
+#[test]
+fn each_makers_accelerators_are_in_the_real_catalogue() {
+    for (device, family) in
+        [("nvidia.com/gpu", "g"), ("amd.com/gpu", "g4ad."), ("aws.amazon.com/neuron", "inf")]
+    {
+        let limits = json!({"containers": [{"name": "main", "resources": {"limits": {device: 1}}}]});
+        let input = stream(POOL, &[deployment("model", 1, "1", limits)]);
+        let plan = tenon(&["plan", "-f", "-", "-o", "json"], &input).json(0);
+        assert!(each(&plan["nodes"], "instanceType")[0].starts_with(family), "{plan}");
+    }
+}

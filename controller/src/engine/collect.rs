@@ -12,7 +12,7 @@ use crate::api::keys::condition;
 use crate::state::Claim;
 use crate::time::after;
 
-const LIST_INTERVAL: Duration = Duration::from_mins(2);
+const LIST_INTERVAL: Duration = Duration::from_mins(4);
 /// While something may have died or may be an orphan.
 const WATCHFUL_INTERVAL: Duration = Duration::from_secs(20);
 /// Another autoscaler that is handing over may still be recording a younger instance.

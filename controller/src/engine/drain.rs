@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_provider_api::resources::{CPU, GIB, MEMORY};
+use tenon_planner::eviction_size;
+use tenon_provider_api::resources::{CPU, MEMORY};
 use tenon_provider_api::{Notice, SmolStr};
 
 use super::{ApiError, Engine, Step, Task, Verb, WAIT};
@@ -36,17 +37,15 @@ impl Eviction {
 }
 
 impl Engine {
-    /// Has the pods of a move evicted largest first. kube-scheduler spreads pods as they come, so
-    /// small ones that came first would leave no gap wide enough for the large.
+    /// Has the pods of a move evicted largest first, as the planner expects.
     pub(super) fn stagger_evictions(&mut self, claims: &[Arc<Claim>]) {
         let nodes = claims.iter().filter_map(|claim| self.cluster.node_of(claim));
         let pods: Vec<_> = nodes
             .flat_map(|node| self.cluster.pods_on(&node.meta.name))
             .filter(|pod| pod.is_movable())
             .collect();
-        // In millicores, with a core for each 4 GiB as on a general-purpose machine.
         let size = |pod: &Pod| {
-            Reverse(pod.shape().requests.get(CPU).max(pod.shape().requests.get(MEMORY) / (4 * GIB / 1000)))
+            Reverse(eviction_size(pod.shape().requests.get(CPU), pod.shape().requests.get(MEMORY)))
         };
         let sizes: Vec<_> = pods.iter().map(|pod| size(pod)).collect::<BTreeSet<_>>().into_iter().collect();
         for pod in pods {

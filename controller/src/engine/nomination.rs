@@ -35,6 +35,8 @@ pub struct Nominations {
 struct Nomination {
     host: SmolStr,
     round: u64,
+    /// When the scheduler last tried the pod in vain.
+    turned_down: Timestamp,
 }
 
 /// The nominations of one plan or one move.
@@ -63,9 +65,17 @@ impl Nominations {
     }
 
     pub fn nominate(&mut self, pod: &SmolStr, host: &SmolStr, round: u64) {
-        let before = self.pods.insert(pod.clone(), Nomination { host: host.clone(), round });
+        let before = self
+            .pods
+            .insert(pod.clone(), Nomination { host: host.clone(), round, turned_down: Timestamp::MIN });
         self.by_host.update(pod, before.as_ref().map(|before| &before.host), Some(host));
         self.rounds.entry(round).or_default().hosts.insert(host.clone());
+    }
+
+    pub fn turned_down(&mut self, pod: &str, now: Timestamp) {
+        if let Some(nomination) = self.pods.get_mut(pod) {
+            nomination.turned_down = now;
+        }
     }
 
     fn withdraw(&mut self, pod: &SmolStr) -> Option<Nomination> {
@@ -125,7 +135,7 @@ impl Engine {
 
     /// The pod was bound, or is on its way out.
     pub(super) fn nomination_ended(&mut self, pod: &SmolStr, bound: bool) {
-        let Some(Nomination { host, round }) = self.nominations.withdraw(pod) else { return };
+        let Some(Nomination { host, round, .. }) = self.nominations.withdraw(pod) else { return };
         if !bound {
             // An evicted pod's successor is about to need the room.
             self.hold_host(&host);
@@ -159,6 +169,7 @@ impl Engine {
         let all_ready = live.iter().all(|(_, ready_at)| ready_at.is_some());
         let last_ready = live.iter().filter_map(|(_, ready_at)| *ready_at).max().unwrap_or_default();
         let (last_binding, was_in_play, mut in_play) = (round.last_binding, round.in_play, false);
+        let mut has_stranded = false;
         for (host, ready_at) in live {
             let Some(ready_at) = ready_at.filter(|_| self.nominations.of(&host, number).next().is_some())
             else {
@@ -167,13 +178,17 @@ impl Engine {
             let calm_since =
                 if all_ready { last_ready } else { after(ready_at, SIBLING_PATIENCE) }.max(last_binding);
             if self.reached(after(calm_since, SCHEDULER_LULL)) {
-                // A pod that still fits may only be in the scheduler's back-off.
+                // A pod that still fits, and was not tried since, may only be in the scheduler's back-off.
                 let room = (!self.reached(after(calm_since, SCHEDULER_BACKOFF))).then(|| self.room_on(&host));
-                self.release_from(&host, number, room.as_ref());
+                has_stranded |= self.release_from(&host, number, room.as_ref(), ready_at);
             }
             in_play |= self.nominations.of(&host, number).next().is_some();
         }
         self.nominations.rounds.entry(number).and_modify(|round| round.in_play = in_play);
+        // Consolidation does better once it sees the stranded pods' nodes too.
+        if has_stranded {
+            self.nominations.rounds[&number].hosts.clone().iter().for_each(|host| self.hold_host(host));
+        }
         if all_ready && !in_play {
             self.nominations.end_round(number);
         }
@@ -192,18 +207,29 @@ impl Engine {
         room
     }
 
-    /// Withdraws a round's pods from a host, but for those that fit in `room`.
-    fn release_from(&mut self, host: &SmolStr, round: u64, room: Option<&Resources>) {
-        let fits = |pod: &Pod| room.is_some_and(|room| with_its_slot(&pod.shape().requests).fits_in(room));
+    /// Withdraws a round's pods from a host, but for those that fit in `room` and have not been tried
+    /// since it `opened`. Returns whether there were any.
+    fn release_from(
+        &mut self,
+        host: &SmolStr,
+        round: u64,
+        room: Option<&Resources>,
+        opened: Timestamp,
+    ) -> bool {
+        let fits = |pod: &Pod| {
+            self.nominations.pods[pod.key()].turned_down <= opened
+                && room.is_some_and(|room| with_its_slot(&pod.shape().requests).fits_in(room))
+        };
         let nominated = self.nominations.of(host, round).filter_map(|pod| self.cluster.pods.get(pod));
         let stranded: Vec<_> = nominated.filter(|pod| !fits(pod)).cloned().collect();
         let in_vain = self.memory(host).last_pod_event.is_none();
-        for pod in stranded {
+        for pod in &stranded {
             self.nominations.withdraw(pod.key());
             self.batch.add(pod.key(), self.now);
             if in_vain && pod.is_pending() {
                 self.provisioning.launched_in_vain(pod.key(), self.now);
             }
         }
+        !stranded.is_empty()
     }
 }

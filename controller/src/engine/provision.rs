@@ -18,6 +18,8 @@ use crate::time::{after, backoff, spoken};
 
 /// How often pods that are still pending are looked at again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// The scheduler may give the room that a pod was counted into to another.
+const FIRST_RETRY: Duration = Duration::from_secs(3);
 const SOON: Duration = Duration::from_millis(200);
 /// How long a plan waits for a node class's first resolution, lest a worse pool get its pods.
 const CLASS_PATIENCE: Duration = Duration::from_secs(15);
@@ -178,6 +180,9 @@ impl Engine {
         self.hold_host(host);
         let since =
             *self.provisioning.pods.entry(pod.key().clone()).or_default().fits_since.get_or_insert(self.now);
+        if since == self.now {
+            self.plan_within(FIRST_RETRY);
+        }
         if pod.is_pending() && after(since, SCHEDULER_PATIENCE) < self.now {
             let message = format!(
                 "By every rule that Tenon knows this pod fits on {host}, so no node is launched, yet it has been \

@@ -105,6 +105,11 @@ impl Engine {
                 }
             }
         }
+        if let [Some(before), Some(pod)] = both
+            && before.refusal != pod.refusal
+        {
+            self.nominations.turned_down(key, self.now);
+        }
         let [was, is] = both.map(|pod| pod.map(|pod| pod.protection));
         if was != is && before.is_some() {
             self.consider_disruption();

@@ -1,3 +1,4 @@
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ pub struct Pod {
     pub planned: tenon_planner::Pod,
     pub uid: SmolStr,
     pub place: Place,
+    /// A digest of why the scheduler last turned it down, which changes when it tries on other nodes.
+    pub refusal: u64,
     pub owner: Owner,
     pub created: Timestamp,
     /// When its grace period ends, once it is deleted.
@@ -113,6 +116,8 @@ impl Pod {
             planned,
             limits: Arc::new(limits),
             uid: meta.uid.as_deref().unwrap_or_default().into(),
+            refusal: BuildHasherDefault::<DefaultHasher>::new()
+                .hash_one(condition("PodScheduled").map(|it| &it.message)),
             place,
             owner: owner.unwrap_or(Owner::Other),
             created: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),

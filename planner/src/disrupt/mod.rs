@@ -15,7 +15,7 @@ use crate::supply::Leeway;
 use crate::{Candidate, Interner, Move, PACKING_STEPS, Pod, Snapshot, Unplaced, daemon_pods};
 
 /// The shares of CPU and memory to leave free, each tried if the last was too tight.
-const HEADROOMS: [f64; 5] = [0.0, 0.02, 0.05, 0.1, 0.2];
+const HEADROOMS: [f64; 4] = [0.0, 0.02, 0.05, 0.1];
 /// Packing steps for each pod that a move evicts.
 const STEPS_PER_POD: u64 = 8_000;
 
@@ -79,6 +79,8 @@ struct Mover<'a> {
     pod_classes: Vec<&'a [usize]>,
     /// By class, a number that is shared by the classes with its request.
     sizes: Vec<usize>,
+    /// By class: whether some of its pods come late.
+    late: fixedbitset::FixedBitSet,
     /// By host: whether pods are expected on it.
     receiving: fixedbitset::FixedBitSet,
     /// Where the moves that are rehearsed together start in the journal, and among the hosts.
@@ -120,7 +122,10 @@ impl<'a> Mover<'a> {
         }
         scheduler.refusals = Some(FxHashMap::default());
         let mut requests = Interner::default();
+        let pods = candidates.iter().flat_map(|it| it.pods.iter().map(|pod| it.late.contains(&pod.name)));
+        let late = pods.zip(rest).filter_map(|(is_late, class)| is_late.then_some(*class)).collect();
         let mut mover = Self {
+            late,
             pod_classes: candidates
                 .iter()
                 .map(|it| rest.split_off(..it.pods.len()).unwrap_or_default())

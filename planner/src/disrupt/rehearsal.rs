@@ -1,7 +1,8 @@
 //! Plays a move as kube-scheduler would, to see whether it strands a pod.
 //!
 //! The scheduler knows nothing of the plan. It takes evicted pods as they come and spreads them over
-//! the emptiest nodes, so small pods can use up the gap that a large one was meant for.
+//! the emptiest nodes, so small pods can use up the gap that a large one was meant for. That is why
+//! pods are evicted largest first, but some come late all the same.
 
 use std::hash::BuildHasher;
 
@@ -11,6 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::{Mover, Trial};
 use crate::classes::Class;
 use crate::cluster::{Change, Cluster};
+use crate::eviction_size;
 use crate::scoring::{SpreadScore, resource_score};
 
 /// Up to this many pairs of a pod and a host, all the moves so far are played together on the whole
@@ -22,7 +24,7 @@ const PLAYED_PAIRS: usize = 16_000;
 const SCORE_NOISE: f64 = 0.04;
 
 impl Mover<'_> {
-    /// Whether every pod finds a node: in order of workload, in the reverse, and shuffled.
+    /// Whether every pod finds a node: in each of several likely orders.
     pub(super) fn rehearse(&mut self, trial: &Trial) -> bool {
         let cluster = &mut self.scheduler.cluster;
         let whole = (cluster.journal.len() - self.first_change) * cluster.hosts.len() <= WHOLE_CLUSTER_PAIRS;
@@ -47,12 +49,15 @@ impl Mover<'_> {
         let plays = if whole { (PLAYED_PAIRS / pairs.max(1)).clamp(3, 32) } else { 3 };
         let holds = (0..plays).all(|seed| {
             self.scheduler.spent += steps as u64;
-            let turn = |&(at, class): &(usize, usize)| match seed {
-                0 => class,
-                1 => !class,
-                _ => scramble(seed, at),
+            // Pods within a factor of two in size come in any order.
+            let turn = |&(at, class): &(usize, usize)| {
+                let (luck, request) = (scramble(seed, at) % 1024, &cluster.classes.all[class].request);
+                match self.late.contains(class) {
+                    true => luck as i64,
+                    false => -eviction_size(request[0], request[1]).saturating_mul(1024 + luck as i64) - 1,
+                }
             };
-            let arrivals = planned.iter().map(|(_, class)| *class).enumerate().sorted_by_key(turn);
+            let arrivals = planned.iter().map(|(_, class)| *class).enumerate().sorted_by_cached_key(turn);
             let pinned = (!whole).then_some(&planned[..]);
             Play { hosts: &hosts, sizes: &self.sizes, pinned, seed, siblings: FxHashMap::default() }
                 .holds(cluster, arrivals.collect())

@@ -39,6 +39,7 @@ fn cluster(nodes: impl IntoIterator<Item = (i64, Vec<Pod>)>) -> (Snapshot, Conso
             price,
             eviction_cost,
             pods,
+            ..Candidate::default()
         });
         snapshot.nodes.push(Arc::new(node));
     }
@@ -168,12 +169,16 @@ fn room_that_pending_pods_need_is_not_given_away() {
 
 #[test]
 fn a_move_that_the_scheduler_would_spoil_is_not_made() {
-    // The small pod would take the emptier node, which the large one needs all of.
+    // If it came first, the small pod would take the emptier node, which the large one needs all of.
     let moving = [cores("large", 3, 1), cores("small", 1, 1)].concat();
     let (mut snapshot, mut request) =
         cluster([(4, moving), (4, app("x", 999, 64).pods(1)), (4, app("y", 2999, 64).pods(1))]);
     snapshot.pools.clear();
     request.candidates.truncate(1);
+    assert_eq!(pass(&snapshot, &request).moves.len(), 1, "the large pod is evicted first");
+
+    let candidate = &mut request.candidates[0];
+    candidate.late.insert(candidate.pods[0].name.clone());
     assert_eq!(pass(&snapshot, &request).stays["n0"], Stay::NoSlack);
 }
 

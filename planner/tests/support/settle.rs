@@ -1,16 +1,20 @@
 //! Runs the planner against the model of kube-scheduler, to see what a cluster really ends up costing.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tenon_planner::{
-    Candidate, Consolidation, Move, NewNode, Node, Pod, PoolAllowance, Snapshot, consolidate, plan,
+    Candidate, Consolidation, Move, NewNode, Node, Pod, PoolAllowance, Snapshot, Stay, consolidate,
+    eviction_size, plan,
 };
-use tenon_provider_api::{Price, SmolStr, labels};
+use tenon_provider_api::resources::{CPU, MEMORY};
+use tenon_provider_api::{Price, SmolStr, Taint, TaintEffect, labels};
 
 use super::build::launched;
 use super::world::World;
 
+#[derive(Clone)]
 pub struct Cluster<'a> {
     pub world: World<'a>,
     pub prices: BTreeMap<SmolStr, Price>,
@@ -81,7 +85,8 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Every node is a candidate, under a budget that is a percentage of the nodes.
+    /// The budget is a percentage of the nodes. As in the controller, a node is no candidate once it
+    /// holds a pod that has been moved twice.
     pub fn request(&self, percent: usize) -> Consolidation {
         let candidate = |node: &Node| Candidate {
             node: node.name.clone(),
@@ -89,11 +94,13 @@ impl<'a> Cluster<'a> {
             price: self.prices[&node.name],
             eviction_cost: movable(node).count() as f64,
             pods: movable(node).collect(),
+            ..Candidate::default()
         };
         let budget = (self.world.nodes.len() * percent).div_ceil(100) as u32;
         let allowance = PoolAllowance { empty: budget, underutilized: budget, ..PoolAllowance::default() };
+        let is_settled = |node: &Node| node.pods.iter().any(|pod| self.evictions.get(&pod.name) >= Some(&2));
         Consolidation {
-            candidates: self.world.nodes.iter().map(candidate).collect(),
+            candidates: self.world.nodes.iter().filter(|node| !is_settled(node)).map(candidate).collect(),
             pools: self.world.snapshot.pools.iter().map(|pool| (pool.name.clone(), allowance)).collect(),
             ..Consolidation::default()
         }
@@ -115,7 +122,17 @@ impl<'a> Cluster<'a> {
             }
         }
         evicted.iter().for_each(|pod| *self.evictions.entry(pod.name.clone()).or_default() += 1);
+        evicted.sort_by_key(|pod| {
+            Reverse(eviction_size(pod.shape.requests.get(CPU), pod.shape.requests.get(MEMORY)))
+        });
+        let next = Taint::valueless("goes-next", TaintEffect::PreferNoSchedule);
+        for node in
+            self.world.nodes.iter_mut().filter(|node| found.stays.get(&node.name) == Some(&Stay::Budget))
+        {
+            node.taints.push(next.clone());
+        }
         let stranded = self.world.schedule(evicted);
+        self.world.nodes.iter_mut().for_each(|node| node.taints.retain(|taint| *taint != next));
         self.stranded += stranded.len();
         self.provision(stranded, false);
         !found.moves.is_empty()

@@ -8,7 +8,7 @@ use tenon_provider_api::{RepairRule, SmolStr};
 
 use crate::api::{DisruptionReason, GoDuration, keys};
 use crate::engine::Engine;
-use crate::state::{Claim, Node, Pool};
+use crate::state::{Claim, Node, Owner, Pod, Pool};
 use crate::time::after;
 
 /// Even with `consolidateAfter: 0s`, a node whose pods are coming or going is given a moment.
@@ -181,7 +181,16 @@ impl Engine {
             price: self.price_of(claim).unwrap_or_default(),
             eviction_cost: movable().map(|pod| pod.eviction_cost.max(0.0)).sum(),
             pods: movable().map(|pod| self.planner_pod(pod)).collect(),
+            late: movable().filter(|pod| self.comes_late(pod)).map(|pod| pod.key().clone()).collect(),
         }
+    }
+
+    /// Whether its eviction may have to wait, or its successor waits for it to end. Only a ReplicaSet
+    /// is known to replace a pod at once.
+    fn comes_late(&self, pod: &Pod) -> bool {
+        pod.critical
+            || !matches!(pod.owner, Owner::ReplicaSet { .. })
+            || self.cluster.budgets_of(pod).next().is_some()
     }
 
     /// The repair rule that a node meets soonest, and from when.

@@ -33,8 +33,11 @@ use crate::time::after;
 const POD_LULL: Duration = Duration::from_secs(2);
 const LONGEST_WAIT_FOR_LULL: Duration = Duration::from_secs(20);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
-/// An unchanged cluster is looked at again this often, since prices change.
-const LONGEST_INTERVAL: Duration = Duration::from_mins(5);
+/// A pass reads every pod, so in a large cluster it must leave time for all else.
+const PAUSE_PER_POD: Duration = Duration::from_micros(50);
+/// An unchanged cluster is looked at again this often, and sooner while something is sold out.
+const LONGEST_INTERVAL: Duration = Duration::from_mins(30);
+const SOLD_OUT_INTERVAL: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub struct Disruption {
@@ -42,6 +45,7 @@ pub struct Disruption {
     changed: Option<Timestamp>,
     pods_changed: Timestamp,
     hurry: bool,
+    last_pass: Timestamp,
     /// When a pass is due even if nothing changes.
     next_pass: Timestamp,
     moves: BTreeMap<u64, moves::Move>,
@@ -155,7 +159,8 @@ impl Engine {
         let state = &self.disruption;
         let due = state.changed.map_or(state.next_pass, |changed| {
             let lull = after(state.pods_changed, POD_LULL).min(after(changed, LONGEST_WAIT_FOR_LULL));
-            let earliest = after(changed, SHORTEST_INTERVAL);
+            let pause = PAUSE_PER_POD.mul_f64(self.cluster.pods.len() as f64);
+            let earliest = after(changed, SHORTEST_INTERVAL).max(after(state.last_pass, pause));
             if state.hurry { earliest } else { earliest.max(lull) }
         });
         if !self.reached(due) {
@@ -164,10 +169,13 @@ impl Engine {
         self.lift_sold_out_marks();
         let survey = self.survey(Horizon::Now);
         self.report_survey(&survey);
-        let next_pass = survey.next_change.min(after(self.now, LONGEST_INTERVAL));
+        let interval =
+            if self.sold_out.active().next().is_some() { SOLD_OUT_INTERVAL } else { LONGEST_INTERVAL };
+        let next_pass = survey.next_change.min(after(self.now, interval));
         let state = &mut self.disruption;
         (state.changed, state.hurry, state.next_pass, state.eligible) =
             (None, false, next_pass, survey.eligible);
+        state.last_pass = self.now;
         self.reached(next_pass);
 
         for (reason, claim) in survey.static_must_go {
