@@ -182,7 +182,8 @@ impl<'a> Replay<'a> {
             return;
         };
         let rolling_out =
-            self.evidence.meddling.writes.iter().any(|when| (*when..when + ROLLOUT).contains(&at));
+            self.evidence.meddling.writes.iter().any(|when| (*when..when + ROLLOUT).contains(&at))
+                || self.cluster.all(Kind::Pod).any(|other| is_another_revision(other, pod));
         let preempted = pod.is("DisruptionTarget") && !pod.is_evicted();
         if pod.is_evicted() {
             // The API server has held the eviction to the pod's PodDisruptionBudgets.
@@ -222,6 +223,16 @@ impl<'a> Replay<'a> {
 /// With a `terminationGracePeriod` the user has asked for pods to be ended when it runs out.
 fn has_deadline(claim: &Object) -> bool {
     !claim.spec["terminationGracePeriod"].is_null()
+}
+
+/// A rolling update that waits for nodes goes on deleting the old revision's pods for any length of time.
+fn is_another_revision(one: &Object, other: &Object) -> bool {
+    let is_revision = |key: &str| ["pod-template-hash", "controller-revision-hash"].contains(&key);
+    let mut pairs = one.labels.iter().zip(&other.labels);
+    one.namespace == other.namespace
+        && one.labels != other.labels
+        && one.labels.len() == other.labels.len()
+        && pairs.all(|(ours, theirs)| ours == theirs || ours.0 == theirs.0 && is_revision(ours.0))
 }
 
 fn covers(budget: &Object, pod: &Object) -> bool {

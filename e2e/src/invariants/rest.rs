@@ -10,7 +10,11 @@ pub fn waiting_pods(cluster: &Cluster, unschedulable: &[Labels], at: f64) -> Vec
     let pending = cluster.pods().filter(|pod| pod.state() == State::Pending);
     pending
         .filter(|pod| !unschedulable.iter().any(|labels| pod.has_labels(labels)))
-        .map(|pod| Invariant::PodsRun.finding(at, format!("{} is pending", pod.id), &[&pod.id]))
+        .map(|pod| {
+            let refusal = pod.conditions.iter().find(|it| it.kind == "PodScheduled" && !it.holds);
+            let why = refusal.map(|refusal| format!(" ({})", refusal.message)).unwrap_or_default();
+            Invariant::PodsRun.finding(at, format!("{} is pending{why}", pod.id), &[&pod.id])
+        })
         .collect()
 }
 

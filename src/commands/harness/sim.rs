@@ -84,8 +84,11 @@ pub async fn run<'a>(
     Ok(())
 }
 
+/// The check, and the workload or pool at fault, so that shrinking does not slide into another failure.
 fn first_failure(run: &RunRecord) -> Option<String> {
-    run.failures().next().map(|check| check.name.clone())
+    let check = run.failures().next()?;
+    let stem = check.subjects.first().and_then(|subject| subject.rsplit('/').next()?.split('-').next());
+    Some(stem.map_or(check.name.clone(), |stem| format!("{} for {stem}", check.name)))
 }
 
 /// The AWS provider with the real SDK, whose requests and lookups are calls into the fake cloud.

@@ -89,6 +89,8 @@ pub struct Scheduler {
     occupancy: BTreeMap<SmolStr, Occupancy>,
     /// Pods that hold room on a node while their volumes are provisioned, by uid.
     awaiting_volumes: BTreeMap<SmolStr, SmolStr>,
+    /// Pods that hold room on a node while their victims end, by uid.
+    preemptors: BTreeMap<SmolStr, SmolStr>,
     /// Where the next search for nodes starts.
     cursor: usize,
     ties: ChaCha8Rng,
@@ -103,6 +105,7 @@ impl Scheduler {
             queue: Queue::default(),
             occupancy: BTreeMap::new(),
             awaiting_volumes: BTreeMap::new(),
+            preemptors: BTreeMap::new(),
             cursor: 0,
             ties: ChaCha8Rng::seed_from_u64(seed),
         }
@@ -140,6 +143,9 @@ impl Scheduler {
             return;
         }
         self.queue.remove(uid);
+        if self.release_preemptor(uid) {
+            self.queue.wake(|_| true);
+        }
         let Some(node) = self.awaiting_volumes.remove(uid).or(pod.bound_to().cloned()) else { return };
         let occupancy = self.occupancy.entry(node).or_default();
         if is_gone {
@@ -155,6 +161,12 @@ impl Scheduler {
         }
     }
 
+    /// Returns whether the pod held any room.
+    fn release_preemptor(&mut self, uid: &SmolStr) -> bool {
+        let node = self.preemptors.remove(uid);
+        node.map(|node| self.occupancy.entry(node).or_default().remove(uid)).is_some()
+    }
+
     pub fn next_deadline(&self) -> Option<Timestamp> {
         self.queue.next_deadline()
     }
@@ -168,6 +180,7 @@ impl Scheduler {
             && let Some(uid) = self.queue.pop(store.now())
         {
             let Some(pod) = store.by_uid(&uid).and_then(Tenant::of) else { continue };
+            self.release_preemptor(&uid);
             let twin = failed.iter().find(|(other, _)| {
                 let [ours, theirs] =
                     [&pod, other].map(|it| (&it.object.key.namespace, &it.object.meta.labels, &it.spec));
@@ -191,6 +204,8 @@ impl Scheduler {
                         .iter()
                         .for_each(|victim| store.disrupt(victim, "PreemptionByScheduler", &Value::Null));
                     mark_unschedulable(store, &pod.object, &message, Some(&node));
+                    self.occupancy.entry(node.clone()).or_default().insert(pod);
+                    self.preemptors.insert(uid, node);
                 }
                 Decision::Unschedulable(message) => {
                     mark_unschedulable(store, &pod.object, &message, None);
