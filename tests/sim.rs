@@ -3,6 +3,7 @@
 #![cfg(feature = "harness")]
 #![allow(clippy::unwrap_used)]
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -10,7 +11,7 @@ use std::process::Command;
 use itertools::Itertools;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tenon_e2e::record::{RunRecord, Verdict};
+use tenon_e2e::record::{EventSource, RunRecord, Verdict};
 use tenon_e2e::scenario::Scenario;
 
 /// One `tenon chaos run --cluster sim`, in a folder of its own.
@@ -147,6 +148,41 @@ spec:
         assert_eq!(run.samples.last().unwrap().running_pods, expected, "{}", run.scenario);
         assert!(chaos.reports("index.html")[0].contains(&format!(r#"href="{}-0.html""#, run.scenario)));
     }
+}
+
+#[test]
+fn a_scale_in_under_a_budget_evicts_no_replica_more_than_twice() {
+    let scenario = "
+world: {catalog: [m6a.xlarge]}
+steps:
+  - patch: {object: nodepool/default, merge: {spec: {disruption: {budgets: [{nodes: 10%}]}}}}
+  - deploy: {name: web, replicas: 210, requests: {cpu: 500m}}
+  - expect: {within: 2m, that: [pods: {state: running, count: 210}, instances: {count: 30}]}
+  - scale: {object: deployment/web, replicas: 84}
+  - expect: {within: 1m, that: [nodes: {taint: tenon.sh/goes-next}]}
+  - rest: {quietFor: 20m, atMost: 2h}
+  - expect: {that: [instances: {count: {max: 13}}, nodes: {taint: tenon.sh/goes-next, count: 0}]}
+";
+    let records = Chaos::run(&[("in.yaml", scenario), CLUSTER], "in.yaml -f cluster.yaml").exits(0).records();
+    let (mut evictions, mut successors) = (BTreeMap::<_, u32>::new(), 0);
+    for event in records[0].events.iter().filter(|event| event.source == EventSource::Watch) {
+        match event.reason.as_str() {
+            "Evicted" => *evictions.entry(&event.object).or_default() += 1,
+            "Replaces" => {
+                evictions.insert(&event.object, evictions[&event.message]);
+                successors += 1;
+            }
+            _ => {}
+        }
+    }
+    assert!(successors >= 17, "only {successors} pods were moved");
+    assert!(evictions.values().all(|times| *times <= 2), "{evictions:?}");
+}
+
+#[test]
+fn two_hundred_nodes_drift_as_fast_as_their_budget_allows() {
+    let scenario = include_str!("../e2e/scenarios/benchmarks/drift.yaml").replace("../base", CLUSTER.0);
+    Chaos::run(&[("drift.yaml", &scenario), CLUSTER], "drift.yaml").exits(0);
 }
 
 #[test]

@@ -90,7 +90,9 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.listings[plural] = list(held.values())
             end = first + int(query.get("limit", [len(held)])[0])
             metadata = json.dumps({"resourceVersion": "1", "continue": str(end) if end < len(held) else None})
-            self.reply(f'{{"metadata":{metadata},"items":[{",".join(self.server.listings[plural][first:end])}]}}')
+            self.reply(
+                f'{{"metadata":{metadata},"items":[{",".join(self.server.listings[plural][first:end])}]}}'
+            )
 
     def watch(self, plural: str) -> None:
         lines: Queue[str] = Queue()

@@ -168,12 +168,13 @@ def drift(services: list[Service]) -> list[Json]:
 
 def job_waves() -> list[Json]:
     steps = start()
+    annotations = {"fake-aws.test/run-for": "45s", "karpenter.sh/do-not-disrupt": "true"}
     for wave in range(2):
         job = Service(f"wave-{wave}", 2000, 500, 1024)
         steps += [
-            job.deploy(kind="Job", annotations={"fake-aws.test/run-for": "45s"}),
-            all_are("finished", [job]),
-            expect({"instances": {"count": 0}}),
+            job.deploy(kind="Job", annotations=annotations),
+            expect({"pods": {"labels": {"app": job.name}, "state": "finished"}}),
+            expect({"instances": {"count": 0}}, {"pods": {"state": "pending", "count": 0}}),
         ]
     return [*steps, say("finished")]
 

@@ -68,6 +68,36 @@ async fn says_why_pods_wait_and_nodes_stay() {
         "{table}"
     );
 
+    let apply = async |object: Value| Objects::new(sandbox.client(), &crds).apply(&[object]).await.unwrap();
+    let edit = |index: usize, patch: Value| {
+        let mut object = objects[index].clone();
+        json_patch::merge(&mut object, &patch);
+        apply(object)
+    };
+    let protection =
+        |value: &str| json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": value}}});
+    let node = format!("node/{node}");
+    edit(0, json!({"spec": {"disruption": {"consolidateAfter": "0s", "budgets": [{"nodes": "0"}]}}})).await;
+    edit(2, protection("false")).await;
+    await_reason(&node, "NoCheaperLayout");
+
+    edit(0, json!({"spec": {"template": {"metadata": {"labels": {"revision": "2"}}}}})).await;
+    assert!(await_reason(&node, "Budget")["message"].as_str().unwrap().contains("drifted"));
+
+    edit(2, protection("true")).await;
+    await_reason(&node, "DoNotDisrupt");
+    Objects::new(sandbox.client(), &crds).delete(&node.clone().try_into().unwrap()).await.unwrap();
+    await_reason(&node, "Terminating");
+
+    // A fault in the node class is never told as a lack of resources.
+    edit(
+        1,
+        json!({"spec": {"amiSelectorTerms": [{"alias": "bottlerocket@latest"}], "userData": "[settings"}}),
+    )
+    .await;
+    let broken = await_reason("pod/huge", "NodePoolNotReady");
+    assert!(broken["message"].as_str().unwrap().to_lowercase().contains("user"), "{broken:#}");
+
     let absent = explain(&["pod/huge", "-n", "kube-system"]);
     assert_eq!(absent.code, 2);
     assert!(absent.stderr.contains("there is no pod/kube-system/huge"), "{}", absent.stderr);

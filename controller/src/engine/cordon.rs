@@ -54,7 +54,7 @@ impl Engine {
 
     /// Whether to cordon a node as it registers.
     pub(super) fn needs_cordon(&mut self, claim: &Claim, node: &Node) -> bool {
-        self.cluster.unbound_count() > 0
+        self.cluster.unbound_count() + self.nominations.count_on(&claim.meta.name) > 0
             && !node.has_taint(&Taint::CORDON)
             && (self.memory(&claim.meta.name).cohort.is_some() || self.lacks_daemon_pod(claim, node))
     }

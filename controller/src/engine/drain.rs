@@ -1,29 +1,23 @@
 //! Getting pods off a node: by eviction, wave after wave, and outright as its deadline nears.
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_planner::eviction_size;
-use tenon_provider_api::resources::{CPU, MEMORY};
 use tenon_provider_api::{Notice, SmolStr};
 
 use super::{ApiError, Engine, Step, Task, Verb, WAIT};
-use crate::state::{Claim, Kind, Node, Pod};
+use crate::state::{Kind, Node, Pod};
 use crate::time::{after, between};
 
 /// A pod this far past its grace period has no kubelet to end it.
 const STUCK: Duration = Duration::from_mins(1);
 
-/// The gap between the evictions of one size of pod and the next, and how many gaps there may be.
-const STAGGER: Duration = Duration::from_millis(500);
-const MOST_STAGES: usize = 8;
-
 pub struct Eviction {
     pub uid: SmolStr,
-    not_before: Timestamp,
+    pub not_before: Timestamp,
+    /// Whether the drain has come to it.
+    is_due: bool,
     accepted: bool,
     /// The deadline by which the pod is deleted outright, once it is time to.
     force_by: Option<Timestamp>,
@@ -31,31 +25,19 @@ pub struct Eviction {
 }
 
 impl Eviction {
-    fn of(pod: &Pod, not_before: Timestamp) -> Self {
-        Self { uid: pod.uid.clone(), not_before, accepted: false, force_by: None, forced: false }
+    pub fn of(pod: &Pod, not_before: Timestamp) -> Self {
+        Self {
+            uid: pod.uid.clone(),
+            not_before,
+            is_due: false,
+            accepted: false,
+            force_by: None,
+            forced: false,
+        }
     }
 }
 
 impl Engine {
-    /// Has the pods of a move evicted largest first, as the planner expects.
-    pub(super) fn stagger_evictions(&mut self, claims: &[Arc<Claim>]) {
-        let nodes = claims.iter().filter_map(|claim| self.cluster.node_of(claim));
-        let pods: Vec<_> = nodes
-            .flat_map(|node| self.cluster.pods_on(&node.meta.name))
-            .filter(|pod| pod.is_movable())
-            .collect();
-        let size = |pod: &Pod| {
-            Reverse(eviction_size(pod.shape().requests.get(CPU), pod.shape().requests.get(MEMORY)))
-        };
-        let sizes: Vec<_> = pods.iter().map(|pod| size(pod)).collect::<BTreeSet<_>>().into_iter().collect();
-        for pod in pods {
-            let stage = sizes.partition_point(|larger| *larger < size(pod)) * MOST_STAGES
-                / sizes.len().max(MOST_STAGES);
-            self.evictions
-                .insert(pod.key().clone(), Eviction::of(pod, after(self.now, STAGGER * stage as u32)));
-        }
-    }
-
     /// Starts the evictions that are due. Returns what the drain waits for, unless it is over.
     pub(super) fn drain(&mut self, node: &Node, deadline: Option<Timestamp>) -> Option<Notice> {
         let mut pods: Vec<Arc<Pod>> =
@@ -84,7 +66,7 @@ impl Engine {
                     format!("Pod {} holds up the drain with karpenter.sh/do-not-disrupt", pod.key());
                 self.warn(Kind::Node, &node.meta, "FailedDraining", &message);
             } else if wave(pod) == current && pod.deleted.is_none() {
-                self.evictions.entry(pod.key().clone()).or_insert_with(fresh);
+                self.evictions.entry(pod.key().clone()).or_insert_with(fresh).is_due = true;
                 self.agenda.wake(Task::Evict(pod.key().clone()));
             }
         }
@@ -96,7 +78,11 @@ impl Engine {
             return WAIT;
         };
         // The pod may have gained protection while its eviction was being refused.
-        if eviction.accepted || pod.deleted.is_some() || pod.protected_until(self.now).is_some() {
+        if !eviction.is_due
+            || eviction.accepted
+            || pod.deleted.is_some()
+            || pod.protected_until(self.now).is_some()
+        {
             return WAIT;
         }
         let uid = eviction.uid.clone();

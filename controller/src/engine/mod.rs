@@ -31,6 +31,7 @@ mod provision;
 mod react;
 mod snapshot;
 mod sold_out;
+mod stagger;
 mod termination;
 mod transitions;
 mod writes;
@@ -99,6 +100,7 @@ pub struct Engine {
     cohorts: cordon::Cohorts,
     launches: launch::Launches,
     evictions: Map<drain::Eviction>,
+    stagger: stagger::Stagger,
     inventory: collect::Inventory,
     interruptions: interruption::Inbox,
     disruption: disruption::Disruption,
@@ -136,6 +138,7 @@ impl Engine {
             cohorts: Default::default(),
             launches: Default::default(),
             evictions: Map::new(),
+            stagger: Default::default(),
             inventory: Default::default(),
             interruptions: Default::default(),
             disruption: Default::default(),
@@ -226,6 +229,7 @@ impl Engine {
             Task::Claim(claim) => self.tend_claim(claim),
             Task::Node(node) => self.tend_unclaimed_node(node),
             Task::Pool(pool) => self.tend_pool(pool),
+            Task::Stagger => self.advance_stagger(),
             Task::Evict(pod) => self.evict(pod),
             Task::ForceOut(pod) => self.force_out(pod),
             Task::Gather => self.gather_launches(),

@@ -30,6 +30,10 @@ impl Engine {
     }
 
     pub(super) fn react(&mut self, kind: Kind, key: &SmolStr, change: Change) {
+        // Nearly anything can make a move possible. Pods change often, and choose for themselves.
+        if kind != Kind::Pod {
+            self.consider_disruption();
+        }
         match (kind, change) {
             (_, Change::Pod(before)) => self.pod_changed(key, before),
             (_, Change::Node(before)) => self.node_changed(key, before),
@@ -63,7 +67,6 @@ impl Engine {
                 self.batch.workload_changed(kind, key, self.now);
                 self.buffers_changed();
             }
-            (Kind::PodDisruptionBudget, _) => self.consider_disruption(),
             (Kind::DaemonSet, _) => self.catalogs_changed(),
             (Kind::StorageClass | Kind::PersistentVolume | Kind::PersistentVolumeClaim, _) => {
                 self.plan_soon()
@@ -110,10 +113,12 @@ impl Engine {
         {
             self.nominations.turned_down(key, self.now);
         }
-        let [was, is] = both.map(|pod| pod.map(|pod| pod.protection));
-        if was != is && before.is_some() {
+        let [was, is] =
+            both.map(|pod| pod.map(|pod| (&pod.planned, pod.protection, pod.eviction_cost, pod.ready)));
+        if was != is {
             self.consider_disruption();
         }
+        let [was, is] = both.map(|pod| pod.map(|pod| pod.protection));
         if let Some(pod) = &pod {
             if was != is && pod.protection == Protection::Invalid {
                 let message =
@@ -160,7 +165,6 @@ impl Engine {
         if was && !is {
             self.agenda.wake(Task::List);
         }
-        self.consider_disruption();
     }
 
     fn claim_changed(&mut self, name: &SmolStr, before: Option<Arc<Claim>>) {
@@ -189,6 +193,5 @@ impl Engine {
         if claim.is_none() {
             self.claim_gone(either);
         }
-        self.consider_disruption();
     }
 }

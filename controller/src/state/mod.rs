@@ -255,7 +255,11 @@ impl Cluster {
 
     /// Whether the scheduler has tried as many pods as the workload wants.
     pub fn has_all_replicas(&self, workload: &Workload) -> bool {
-        self.pods_by_workload.count(&workload.uid) >= workload.replicas as usize
+        self.replicas_tried(&workload.uid) >= workload.replicas as usize
+    }
+
+    pub fn replicas_tried(&self, workload_uid: &SmolStr) -> usize {
+        self.pods_by_workload.count(workload_uid)
     }
 
     pub fn node_of_instance(&self, id: &ProviderId) -> Option<&Arc<Node>> {

@@ -184,7 +184,7 @@ impl Pod {
     }
 
     /// The workload whose replica count it takes up, once the scheduler has tried it.
-    pub(super) fn counts_for(&self) -> Option<&SmolStr> {
+    pub fn counts_for(&self) -> Option<&SmolStr> {
         let (Owner::ReplicaSet { uid } | Owner::StatefulSet { uid }) = &self.owner else { return None };
         (self.place != Place::Undecided && self.deleted.is_none()).then_some(uid)
     }

@@ -26,6 +26,9 @@ const WASTEFUL: f64 = 0.08;
 /// A node whose price is this many times what its pods would be worth if it were full is likely to
 /// be replaced, so pods are moved onto it only as a last resort.
 const OVERPRICED: f64 = 1.25;
+/// A node that costs less than this share of the mean goes last. The nodes that take its pods would
+/// be kept for the pass, and may waste far more.
+const MINOR: f64 = 0.5;
 /// Replacing one spot node by another takes this many cheaper types to launch from. With fewer,
 /// the cluster would slide towards the cheapest pools, which are those most often reclaimed.
 const SPOT_TYPES: usize = 15;
@@ -174,10 +177,13 @@ impl<'a> Pass<'a> {
         let overpriced = members.iter().filter_map(overpriced).collect_vec();
         overpriced.iter().for_each(|host| cluster.open.remove(*host));
 
+        let minor_below = self.mover.price(&members).dollars() / members.len() as f64 * MINOR;
+        let is_minor = |member: usize| request.candidates[member].price.dollars() < minor_below;
+
         // Nodes whose pods fit on the others save their whole price.
         by_falling(&mut members, &|member| request.candidates[member].price.dollars());
         for &member in &members {
-            if self.is_allowed(member) && self.mover.scheduler.spent < PASS_STEPS / 2 {
+            if !is_minor(member) && self.is_allowed(member) && self.mover.scheduler.spent < PASS_STEPS / 2 {
                 let _ = self.attempt(&[member], false).map(|found| self.record(&[member], found));
             }
         }
@@ -199,6 +205,7 @@ impl<'a> Pass<'a> {
             .iter()
             .filter(|host| !gone.contains(**host))
             .for_each(|host| self.mover.scheduler.cluster.open.insert(*host));
+        members.sort_by_key(|member| is_minor(*member));
         let mut over_budget = Vec::new();
         for member in members {
             if self.is_allowed(member) {

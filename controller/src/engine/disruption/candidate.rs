@@ -187,7 +187,7 @@ impl Engine {
 
     /// Whether its eviction may have to wait, or its successor waits for it to end. Only a ReplicaSet
     /// is known to replace a pod at once.
-    fn comes_late(&self, pod: &Pod) -> bool {
+    pub(in crate::engine) fn comes_late(&self, pod: &Pod) -> bool {
         pod.critical
             || !matches!(pod.owner, Owner::ReplicaSet { .. })
             || self.cluster.budgets_of(pod).next().is_some()
