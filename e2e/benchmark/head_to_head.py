@@ -13,7 +13,7 @@ from pathlib import Path
 from bound import Machine, catalog, lower_bound
 from figures import Figures, Measure, Run
 from meter import Bench
-from report import Result, chart, details, summary
+from report import Result, chart, details, failures, summary
 from workloads import Workload, say, workloads
 
 CONTROLLERS = ["tenon", "karpenter"]
@@ -64,7 +64,7 @@ def main() -> None:
         results.append(Result(known[name].title, runs, bounds(machines, known[name])))
 
     tables = [summary(results)] if set(controllers) == set(CONTROLLERS) else []
-    text = "\n\n".join([*tables, details(results, controllers)])
+    text = "\n\n".join([*tables, details(results, controllers), failures(results)]).strip()
     (options.out / "results.md").write_text(text + "\n")
     chart(results, options.out / "bills.png")
     print(text)

@@ -65,6 +65,17 @@ def summary(results: list[Result]) -> str:
     return "\n".join(lines)
 
 
+def failures(results: list[Result]) -> str:
+    """The checks that did not hold, whose runs may lack figures."""
+    return "\n".join(
+        f"- {controller.title()} failed `{check['name']}` on {result.title}: {check['detail']}"
+        for result in results
+        for controller, run in result.runs.items()
+        for check in run.record["checks"]
+        if check["verdict"] == "failed"
+    )
+
+
 def chart(results: list[Result], path: Path) -> None:
     """The bill over time, for each workload that settles."""
     shown = [result for result in results if Measure.SETTLED_BILL in result.bounds]

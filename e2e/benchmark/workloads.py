@@ -16,7 +16,7 @@ DAEMONS = [(50, 64), (100, 64), (100, 64), (100, 64)]
 # The older AMD families, which are the cheapest.
 SOLD_OUT = ["?5a.*", "?6a.*"]
 # Longer than Karpenter's 10 s between passes, its 15 s of validation and a search on a busy machine.
-REST: Json = {"rest": {"quietFor": "60s", "atMost": "6m"}}
+REST: Json = {"rest": {"quietFor": "60s", "atMost": "15m"}}
 
 
 def requirement(key: str, *values: str, operator: str = "In") -> Json:
