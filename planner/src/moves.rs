@@ -68,7 +68,7 @@ pub enum ConsolidationPolicy {
 /// What a move that evicts pods must save: the greater of the two.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct MinSaving {
-    /// Of the price of the nodes that it removes.
+    /// Of the price of the nodes that it removes. If it launches any, also of its pool's mean candidate.
     pub share: f64,
     /// For each unit of eviction cost.
     pub per_eviction: Price,

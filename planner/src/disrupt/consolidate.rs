@@ -38,8 +38,11 @@ pub fn consolidate(snapshot: &Snapshot, request: &Consolidation) -> Consolidated
     let candidates: Vec<&Candidate> = request.candidates.iter().collect();
     let daemons = daemon_pods(snapshot);
     let classes = Classes::new(snapshot, &daemons, &wanted(snapshot, &candidates));
+    let by_pool = request.candidates.iter().map(|it| (&it.pool, it.price.dollars())).into_group_map();
+    let mean = |prices: Vec<f64>| prices.iter().sum::<f64>() / prices.len() as f64;
     let mut pass = Pass {
         request,
+        mean_prices: by_pool.into_iter().map(|(pool, prices)| (pool, mean(prices))).collect(),
         allowances: request.pools.clone(),
         verdicts: vec![Some(Stay::NotExamined); candidates.len()],
         moves: Vec::new(),
@@ -72,6 +75,8 @@ struct Pass<'a> {
     mover: Mover<'a>,
     /// What is left of the budgets.
     allowances: BTreeMap<SmolStr, PoolAllowance>,
+    /// By pool: what its candidates cost on average, in dollars.
+    mean_prices: BTreeMap<&'a SmolStr, f64>,
     /// By candidate: why it stays so far, or `None` once a move removes it.
     verdicts: Vec<Option<Stay>>,
     moves: Vec<Move>,
@@ -287,7 +292,10 @@ impl<'a> Pass<'a> {
         if price < needed {
             return Err(Stay::SavingTooSmall { saving: price, needed });
         }
-        let dollars = if may_launch { (price - needed).dollars() } else { -1.0 };
+        // Launching for a trifle is churn, whatever share of some small node it is.
+        let typical = self.mean_prices[&self.candidate(members[0]).pool];
+        let needed = needed.max(Price::from_dollars(typical * self.request.min_saving.share));
+        let dollars = if may_launch { price.dollars() - needed.dollars() } else { -1.0 };
         let trial =
             self.mover.try_with_slack(members, dollars, &HEADROOMS).map_err(|obstacle| match obstacle {
                 Obstacle::Unplaced(unplaced) => Stay::Unplaced(unplaced),

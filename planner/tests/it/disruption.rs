@@ -183,6 +183,17 @@ fn a_move_that_the_scheduler_would_spoil_is_not_made() {
 }
 
 #[test]
+fn no_node_is_launched_to_save_a_trifle_of_what_the_pools_nodes_cost() {
+    let (snapshot, mut request) = cluster([(4, cores("small", 1, 1)), (4, cores("full", 1, 4))]);
+    assert_eq!(pass(&snapshot, &request).moves.len(), 1);
+
+    let dear = &mut request.candidates[1];
+    dear.price = dear.price * 100;
+    dear.pods = app("tied", 100, 64).on(HOSTNAME, &["n1"]).pods(1);
+    assert_eq!(pass(&snapshot, &request).stays["n0"].reason(), "SavingTooSmall");
+}
+
+#[test]
 fn rehoming_launches_whatever_it_takes_or_says_why_not() {
     let stuck = app("c", 100, 64).on(HOSTNAME, &["n2"]).pods(1);
     let (snapshot, request) =

@@ -32,6 +32,7 @@ use crate::time::after;
 /// A pass waits for changes to pods to pause, so that it does not act on half a scale-in.
 const POD_LULL: Duration = Duration::from_secs(2);
 const LONGEST_WAIT_FOR_LULL: Duration = Duration::from_secs(20);
+const LONGEST_PUTTING_OFF: Duration = Duration::from_secs(8);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
 /// A pass reads every pod, so in a large cluster it must leave time for all else.
 const PAUSE_PER_POD: Duration = Duration::from_micros(50);
@@ -46,6 +47,9 @@ pub struct Disruption {
     pods_changed: Timestamp,
     hurry: bool,
     last_pass: Timestamp,
+    put_off_until: Timestamp,
+    /// Since when passes have been put off.
+    put_off_since: Option<Timestamp>,
     /// When a pass is due even if nothing changes.
     next_pass: Timestamp,
     moves: BTreeMap<u64, moves::Move>,
@@ -163,11 +167,17 @@ impl Engine {
             let earliest = after(changed, SHORTEST_INTERVAL).max(after(state.last_pass, pause));
             if state.hurry { earliest } else { earliest.max(lull) }
         });
-        if !self.reached(due) {
+        if !self.reached(due.max(state.put_off_until)) {
             return WAIT;
         }
         self.lift_sold_out_marks();
         let survey = self.survey(Horizon::Now);
+        if let Some(until) = self.more_candidates_soon(&survey) {
+            self.disruption.last_pass = self.now;
+            self.disruption.put_off_until = until;
+            self.reached(until);
+            return WAIT;
+        }
         self.report_survey(&survey);
         let interval =
             if self.sold_out.active().next().is_some() { SOLD_OUT_INTERVAL } else { LONGEST_INTERVAL };
@@ -191,6 +201,23 @@ impl Engine {
             consolidation: survey.consolidation,
         };
         Break(Some(Effect::Think(Box::new(question))))
+    }
+
+    /// When more nodes will be quiet, if a pass should wait for them. After a scale-in they fall quiet
+    /// one by one, and a pass over just the first would make small moves that get in the way of large ones.
+    fn more_candidates_soon(&mut self, survey: &Survey) -> Option<Timestamp> {
+        let since = self.disruption.put_off_since.take().unwrap_or(self.now);
+        let soon = after(self.now, POD_LULL).min(after(since, LONGEST_PUTTING_OFF));
+        let waits = survey.blocked.values().filter_map(|blocker| match blocker {
+            Blocker::NotQuiet { until, .. } | Blocker::CoolingDown { until } => Some(*until),
+            _ => None,
+        });
+        let can_wait = survey.must_go.is_empty()
+            && survey.static_must_go.is_empty()
+            && survey.eligible.get(&DisruptionReason::Underutilized) > Some(&0);
+        let until = waits.filter(|until| can_wait && *until <= soon).max()?;
+        self.disruption.put_off_since = Some(since);
+        Some(until)
     }
 
     fn report_survey(&mut self, survey: &Survey) {
