@@ -29,6 +29,9 @@ const OVERPRICED: f64 = 1.25;
 /// A node that costs less than this share of the mean goes last. The nodes that take its pods would
 /// be kept for the pass, and may waste far more.
 const MINOR: f64 = 0.5;
+/// No slack makes every move hold: the scheduler fills a node that was meant for a few constrained pods
+/// with others. A move that saves twice what it must is made even so, if it strands at most this share.
+const TOLERATED_STRANDING: f64 = 0.05;
 /// Replacing one spot node by another takes this many cheaper types to launch from. With fewer,
 /// the cluster would slide towards the cheapest pools, which are those most often reclaimed.
 const SPOT_TYPES: usize = 15;
@@ -296,17 +299,20 @@ impl<'a> Pass<'a> {
         let typical = self.mean_prices[&self.candidate(members[0]).pool];
         let needed = needed.max(Price::from_dollars(typical * self.request.min_saving.share));
         let dollars = if may_launch { price.dollars() - needed.dollars() } else { -1.0 };
-        let trial =
-            self.mover.try_with_slack(members, dollars, &HEADROOMS).map_err(|obstacle| match obstacle {
-                Obstacle::Unplaced(unplaced) => Stay::Unplaced(unplaced),
-                Obstacle::TooDear(replacement) if replacement >= price => {
-                    Stay::NoCheaperLayout { price, replacement }
-                }
-                Obstacle::TooDear(replacement) => {
-                    Stay::SavingTooSmall { saving: price - replacement, needed }
-                }
-                Obstacle::TooTight => Stay::NoSlack,
-            })?;
+        let mut trial = self.mover.try_with_slack(members, dollars, &HEADROOMS, 0.0);
+        if may_launch && matches!(trial, Err(Obstacle::TooTight)) {
+            // The second share pays for the nodes that stranded pods will need.
+            let dollars = dollars - needed.dollars();
+            trial = self.mover.try_with_slack(members, dollars, &HEADROOMS[1..], TOLERATED_STRANDING);
+        }
+        let trial = trial.map_err(|obstacle| match obstacle {
+            Obstacle::Unplaced(unplaced) => Stay::Unplaced(unplaced),
+            Obstacle::TooDear(replacement) if replacement >= price => {
+                Stay::NoCheaperLayout { price, replacement }
+            }
+            Obstacle::TooDear(replacement) => Stay::SavingTooSmall { saving: price - replacement, needed },
+            Obstacle::TooTight => Stay::NoSlack,
+        })?;
 
         // Whichever alternatives are launched, the move must still pay.
         let all_spot = members.iter().all(|member| self.is_spot(*member));

@@ -24,8 +24,8 @@ const PLAYED_PAIRS: usize = 16_000;
 const SCORE_NOISE: f64 = 0.04;
 
 impl Mover<'_> {
-    /// Whether every pod finds a node: in each of several likely orders.
-    pub(super) fn rehearse(&mut self, trial: &Trial) -> bool {
+    /// Whether at most a `tolerated` share of the pods finds no node, over several likely orders.
+    pub(super) fn rehearse(&mut self, trial: &Trial, tolerated: f64) -> bool {
         let cluster = &mut self.scheduler.cluster;
         let whole = (cluster.journal.len() - self.first_change) * cluster.hosts.len() <= WHOLE_CLUSTER_PAIRS;
         let entered = |change: &Change| {
@@ -47,6 +47,8 @@ impl Mover<'_> {
         cluster.topology.forget_promises();
         planned.iter().rev().for_each(|(host, _)| cluster.unsettle(*host));
         let plays = if whole { (PLAYED_PAIRS / pairs.max(1)).clamp(3, 32) } else { 3 };
+        let mut stranded = 0;
+        let most_stranded = (planned.len() as f64 * tolerated) as usize * plays;
         let holds = (0..plays).all(|seed| {
             self.scheduler.spent += steps as u64;
             // Pods within a factor of two in size come in any order.
@@ -59,8 +61,10 @@ impl Mover<'_> {
             };
             let arrivals = planned.iter().map(|(_, class)| *class).enumerate().sorted_by_cached_key(turn);
             let pinned = (!whole).then_some(&planned[..]);
-            Play { hosts: &hosts, sizes: &self.sizes, pinned, seed, siblings: FxHashMap::default() }
-                .holds(cluster, arrivals.collect())
+            let play =
+                Play { hosts: &hosts, sizes: &self.sizes, pinned, seed, siblings: FxHashMap::default() };
+            stranded += play.strand(cluster, arrivals.collect());
+            stranded <= most_stranded
         });
         planned.iter().for_each(|(host, class)| cluster.settle(*host, *class));
         cluster.headroom = headroom;
@@ -80,8 +84,8 @@ struct Play<'p> {
 }
 
 impl Play<'_> {
-    /// Whether each pod, given as its number and class, finds a host. The cluster is left as it was.
-    fn holds(mut self, cluster: &mut Cluster, mut waiting: Vec<(usize, usize)>) -> bool {
+    /// How many pods, given as their numbers and classes, find no host. The cluster is left as it was.
+    fn strand(mut self, cluster: &mut Cluster, mut waiting: Vec<(usize, usize)>) -> usize {
         let mut bound = Vec::new();
         loop {
             let before = bound.len();
@@ -93,13 +97,13 @@ impl Play<'_> {
             });
             // Only a pod that waits for others can fare better later.
             if bound.len() == before
-                || waiting.iter().any(|(_, class)| !cluster.classes.all[*class].sequenced)
+                || waiting.iter().all(|(_, class)| !cluster.classes.all[*class].sequenced)
             {
                 break;
             }
         }
         bound.into_iter().rev().for_each(|host| cluster.unsettle(host));
-        waiting.is_empty()
+        waiting.len()
     }
 
     fn choose(&mut self, cluster: &Cluster, pod: usize, index: usize) -> Option<usize> {
