@@ -103,9 +103,11 @@ class Run:
         steps = ((a, b) for a, b in pairwise(self.record["samples"]) if start <= b["at"] <= end)
         unsettled = [b["at"] for a, b in steps if abs(a["costPerHour"] - final) > 0.01 * final]
         evictions, saved = len(self.evicted("settled", "scaled-in")), self.bill("settled") - final
+        if saved <= 0:
+            return {Measure.SCALED_IN_BILL: final}
         return {
             Measure.SCALED_IN_BILL: final,
             Measure.TO_SCALE_IN: max(unsettled, default=start) - start,
-            Measure.SCALE_IN_EVICTIONS: evictions / saved if saved > 0 else float("nan"),
+            Measure.SCALE_IN_EVICTIONS: evictions / saved,
             Measure.MOST_EVICTIONS: self.most_evictions("settled", "scaled-in"),
         }

@@ -9,7 +9,6 @@ import argparse
 import json
 import os
 import random
-import re
 import socket
 import subprocess
 import tempfile
@@ -180,9 +179,6 @@ def time_controller(tenon: str, server: CannedServer, env: dict[str, str], start
     time_until("`/metrics`", lambda: get(metrics, "/metrics"))
     text = get(metrics, "/metrics")
     print_memory(f"Peak memory with `/metrics`, which is {len(text) >> 20} MiB")
-    pattern = r'scheduling_duration_seconds_(?:sum|count)\{controller="disruption"\} (\S+)'
-    seconds, passes = map(float, re.findall(pattern, text))
-    print(f"| One consolidation pass | {seconds / passes:.2f} s |")
 
 
 def main() -> None:

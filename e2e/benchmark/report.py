@@ -11,6 +11,20 @@ from matplotlib.figure import Figure
 COLOURS = {"tenon": "#1f6fb2", "karpenter": "#d9822b"}
 # Counts that may be zero, and so are summed over the workloads.
 SUMMED = [Measure.SETTLING_EVICTIONS]
+GROUPS = [
+    [
+        Measure.TO_RUN,
+        Measure.FIRST_NODES,
+        Measure.FIRST_BILL,
+        Measure.SETTLED_BILL,
+        Measure.SETTLING_EVICTIONS,
+    ],
+    [Measure.SCALED_IN_BILL, Measure.TO_SCALE_IN, Measure.SCALE_IN_EVICTIONS, Measure.MOST_EVICTIONS],
+    [Measure.TO_LAUNCH_CALL, Measure.TO_RELAUNCH],
+    [Measure.TO_DRIFT, Measure.DRIFTED_BILL],
+    [Measure.TO_FINISH, Measure.SPENT],
+    [Measure.MEMORY, Measure.CPU, Measure.CALLS, Measure.WRITES],
+]
 
 
 @dataclass
@@ -27,23 +41,34 @@ def row(*cells: str) -> str:
 
 def number(value: float | None) -> str:
     if value is None:
-        return ""
+        return "none"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def details(results: list[Result], controllers: list[str]) -> str:
-    """Each figure, by measure and then by workload."""
+    """A table for each group of measures. A cell has each controller's figure, and then any bound."""
     figures = [[result.runs[name].figures() for name in controllers] for result in results]
-    lines = [row("Measure", "Workload", *map(str.title, controllers), "Bound")]
-    lines.append(row("---", "---", *["---:"] * (len(controllers) + 1)))
-    for measure in Measure:
-        label = str(measure)
+    tables = []
+    for measures in GROUPS:
+        lines = [
+            row(" / ".join(map(str.title, controllers)), *measures),
+            row("---", *["---:"] * len(measures)),
+        ]
         for result, columns in zip(results, figures, strict=True):
-            if any(measure in column for column in columns):
-                values = [*(column.get(measure) for column in columns), result.bounds.get(measure)]
-                lines.append(row(label, result.title, *map(number, values)))
-                label = ""
-    return "\n".join(lines)
+            cells = [
+                cell([it.get(measure) for it in columns], result.bounds.get(measure)) for measure in measures
+            ]
+            if any(cells):
+                lines.append(row(result.title, *cells))
+        if lines[2:]:
+            tables.append("\n".join(lines))
+    return "\n\n".join(tables)
+
+
+def cell(values: list[float | None], bound: float | None) -> str:
+    if all(value is None for value in values):
+        return ""
+    return " / ".join(map(number, values)) + (f" ({number(bound)})" if bound else "")
 
 
 def summary(results: list[Result]) -> str:
@@ -57,10 +82,10 @@ def summary(results: list[Result]) -> str:
         ratios = [ours / theirs for ours, theirs in pairs if ours > 0 and theirs > 0]
         ours, theirs = (sum(pair[side] for pair in pairs) for side in range(2))
         if measure in SUMMED and theirs:
-            lines.append(row(measure, str(len(pairs)), f"{ours / theirs:.2f}", ""))
+            lines.append(row(measure, str(len(pairs)), f"{ours / theirs:#.2g}", ""))
         elif ratios:
             lines.append(
-                row(measure, str(len(ratios)), f"{geometric_mean(ratios):.2f}", f"{max(ratios):.2f}")
+                row(measure, str(len(ratios)), f"{geometric_mean(ratios):#.2g}", f"{max(ratios):#.2g}")
             )
     return "\n".join(lines)
 
