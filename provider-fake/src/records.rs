@@ -153,7 +153,7 @@ pub struct Instance {
     pub client_token: Option<String>,
     pub tags: Tags,
     pub launched_at: Timestamp,
-    /// When the cloud announced that it would take the instance away.
+    /// When the cloud announced that it would take the instance away, or that a status check failed.
     pub warned_at: Option<Timestamp>,
     /// When it began to shut down, which is when billing ends.
     pub terminated_at: Option<Timestamp>,

@@ -143,7 +143,7 @@ impl Timeline {
             let ender = if machine.ended_by_client { "by an API call" } else { "by the cloud" };
             [
                 (Some(machine.launched), "Launched", format!("{instance_type}, {capacity_type}, in {zone}")),
-                (machine.warned, "Warned", "interruption notice".to_owned()),
+                (machine.warned, "Warned", "an interruption notice or a failed status check".to_owned()),
                 (machine.ended, "Terminated", ender.to_owned()),
             ]
             .into_iter()

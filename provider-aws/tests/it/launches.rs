@@ -309,10 +309,10 @@ async fn templates_are_shared_kept_while_needed_and_swept_when_idle() {
     rig.cloud.call(Service::Ec2, "CreateLaunchTemplate", foreign).unwrap();
 
     let (successor, classes) = (rig.restarted(), [class("{}")]);
-    for (unsettled, left) in [(&[][..], 2), (&attempts[..1], 2), (&[][..], 1)] {
+    for (minutes, unsettled, left) in [(0, &[][..], 2), (16, &attempts[..1], 2), (0, &[][..], 1)] {
+        sleep(Duration::from_mins(minutes)).await;
         successor.sweep(&classes, unsettled).await.unwrap();
         assert_eq!(rig.cloud.launch_templates().len(), left);
-        sleep(Duration::from_mins(16)).await;
     }
     // The first provider still believes in its template.
     assert_eq!(rig.launch(&resolved, &wanted).await.failures[0].reason, "LaunchTemplateNotFound");

@@ -128,7 +128,10 @@ impl State {
                 self.set_timer(at, Timer::Retire(serial));
             }
             Event::Rebalance => self.announce_rebalance(serial),
-            Event::InstanceStatusFailed | Event::SystemStatusFailed => machine.impaired_since = Some(now),
+            Event::InstanceStatusFailed | Event::SystemStatusFailed => {
+                machine.record.warned_at.get_or_insert(now);
+                machine.impaired_since = Some(now);
+            }
             Event::Terminate => self.terminate(serial, Terminator::Cloud, Reason::SERVER),
             Event::Stop => self.stop(serial, Reason::SERVER),
             Event::NotReady | Event::KubeletSilent | Event::NodeCondition(_) => {}
