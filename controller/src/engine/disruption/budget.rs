@@ -4,6 +4,7 @@ use chrono::DateTime;
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
 use jiff::Timestamp;
+use tenon_provider_api::Taint;
 
 use crate::api::keys::condition;
 use crate::api::{Budget, DisruptionReason};
@@ -45,7 +46,13 @@ fn allowed(budgets: &[Budget], reason: DisruptionReason, nodes: u32, now: Timest
 impl Engine {
     /// How many more of a pool's nodes may be chosen for this reason.
     pub(in crate::engine) fn allowance(&self, pool: &Pool, reason: DisruptionReason) -> u32 {
-        self.allowance_beside(pool, reason, |claim| self.is_leaving(claim))
+        self.allowance_beside(pool, reason, |claim| self.is_marked(claim))
+    }
+
+    /// A move that is called off keeps its place in the budget until its taint is lifted.
+    pub(super) fn is_marked(&self, claim: &Claim) -> bool {
+        self.is_leaving(claim)
+            || self.cluster.node_of(claim).is_some_and(|node| node.has_taint(&Taint::DISRUPTED))
     }
 
     pub(super) fn allowance_beside(

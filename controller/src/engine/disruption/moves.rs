@@ -118,7 +118,7 @@ impl Engine {
             room.is_some_and(|room| room.iter().all(|(name, room)| added.get(name) <= room.max(0)))
         };
         old.iter().all(still_candidate)
-            && self.within_budgets(reason, old, |claim| self.is_leaving(claim))
+            && self.within_budgets(reason, old, |claim| self.is_marked(claim))
             && added.iter().all(within_limits)
     }
 
