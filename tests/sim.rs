@@ -159,9 +159,9 @@ steps:
   - deploy: {name: web, replicas: 210, requests: {cpu: 500m}}
   - expect: {within: 2m, that: [pods: {state: running, count: 210}, instances: {count: 30}]}
   - scale: {object: deployment/web, replicas: 84}
-  - expect: {within: 1m, that: [nodes: {taint: tenon.sh/goes-next}]}
+  - expect: {within: 1m, that: [nodes: {taint: tenon.sh/avoid}]}
   - rest: {quietFor: 20m, atMost: 2h}
-  - expect: {that: [instances: {count: {max: 13}}, nodes: {taint: tenon.sh/goes-next, count: 0}]}
+  - expect: {that: [instances: {count: {max: 13}}, nodes: {taint: tenon.sh/avoid, count: 0}]}
 ";
     let records = Chaos::run(&[("in.yaml", scenario), CLUSTER], "in.yaml -f cluster.yaml").exits(0).records();
     let (mut evictions, mut successors) = (BTreeMap::<_, u32>::new(), 0);
@@ -177,6 +177,38 @@ steps:
     }
     assert!(successors >= 17, "only {successors} pods were moved");
     assert!(evictions.values().all(|times| *times <= 2), "{evictions:?}");
+}
+
+#[test]
+fn consolidation_sorts_pods_onto_the_families_that_suit_them() {
+    let scenario = "
+world: {catalog: [c6a.4xlarge, r6a.4xlarge, m5.24xlarge]}
+steps:
+  - patch:
+      object: nodepool/default
+      merge:
+        spec:
+          disruption: {consolidateAfter: Never}
+          template: {spec: {requirements: [{key: karpenter.k8s.aws/instance-family, operator: In, values: [m5]}, &on-demand {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}]}}
+  - deploy: {name: lean, replicas: 30, requests: {cpu: 1, memory: 1Gi}}
+  - deploy: {name: heavy, replicas: 30, requests: {cpu: 1, memory: 7Gi}}
+  - expect: {within: 2m, that: [pods: {state: running, count: 60}, instances: {count: 1}]}
+  - mark: sorting
+  - patch:
+      object: nodepool/default
+      merge:
+        spec:
+          disruption: {consolidateAfter: 3s}
+          template: {spec: {requirements: [*on-demand]}}
+  - rest: {quietFor: 20m, atMost: 1h}
+  - expect:
+      that:
+        - instances: {since: sorting, state: launched, count: 4}
+        - instances: {instanceType: ^c6a, count: 2}
+        - evictions: {count: 60}
+        - nodes: {taint: tenon.sh/avoid, count: 0}
+";
+    Chaos::run(&[("sort.yaml", scenario), CLUSTER], "sort.yaml -f cluster.yaml").exits(0);
 }
 
 #[test]

@@ -28,3 +28,8 @@ pub fn spoken(duration: Duration) -> String {
     let seconds = i64::try_from(duration.as_secs()).unwrap_or(i64::MAX);
     format!("{:#}", jiff::SignedDuration::from_secs(seconds))
 }
+
+/// How long to wait for the control plane, which creates and binds only so many pods a second.
+pub fn patience_for(pods: usize) -> Duration {
+    Duration::from_secs(5) + Duration::from_millis(50).mul_f64(pods as f64)
+}

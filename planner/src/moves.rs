@@ -1,5 +1,6 @@
 //! The questions and answers of consolidation and rehoming.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
@@ -24,10 +25,31 @@ pub struct Candidate {
     pub late: BTreeSet<SmolStr>,
 }
 
-/// A move's pods are to be evicted in falling order of this: millicores, with a core for each 4 GiB as
-/// on a general-purpose machine. Small pods that came first would leave no gap wide enough for the large.
-pub fn eviction_size(millicores: i64, bytes: i64) -> i64 {
-    millicores.max(bytes / (4 * GIB / 1000))
+/// When a move's pod is to be evicted. Each stage waits for the scheduler to place the one before.
+///
+/// kube-scheduler gives all open nodes much the same mix of pods, whatever was planned. So new nodes
+/// take turns: each repels pods until those that are meant for it are evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// First the pods for nodes that are open already, by the logarithm of their size. Small pods that
+    /// came first would leave no gap wide enough for the large.
+    Size(Reverse<u32>),
+    Turn(usize),
+}
+
+impl Stage {
+    /// More new nodes than this share their turns.
+    const MOST_TURNS: usize = 16;
+
+    /// A core counts as much as 4 GiB, as on a general-purpose machine.
+    pub fn by_size(millicores: i64, bytes: i64) -> Self {
+        Self::Size(Reverse(millicores.max(bytes / (4 * GIB / 1000)).max(1).ilog2()))
+    }
+
+    /// For one of the `count` nodes that a pass of consolidation launches.
+    pub fn turn(index: usize, count: usize) -> Self {
+        Self::Turn(index * Self::MOST_TURNS / count)
+    }
 }
 
 /// What one pass of consolidation may do.

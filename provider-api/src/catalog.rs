@@ -30,7 +30,7 @@ impl InstanceType {
         let defining =
             |(key, _): &(&SmolStr, &SmolStr)| *key == labels::ZONE || *key == labels::CAPACITY_TYPE;
         let agrees = |(key, value): (&SmolStr, &SmolStr)| node.get(key) == Some(value);
-        let exact = self.offerings.iter().find(|offering| offering.labels.iter().all(agrees));
+        let exact = self.offerings.iter().find(|offering| labels::include(node, &offering.labels));
         exact.or_else(|| {
             self.offerings.iter().find(|offering| offering.labels.iter().filter(defining).all(agrees))
         })
@@ -137,7 +137,6 @@ impl OfferingScope {
 
     /// Whether the scope holds the offering, or the node, that has these labels.
     pub fn covers(&self, node_class: &str, instance_type: &str, labels: &Labels) -> bool {
-        self.covers_type(node_class, instance_type)
-            && self.offering_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+        self.covers_type(node_class, instance_type) && labels::include(labels, &self.offering_labels)
     }
 }

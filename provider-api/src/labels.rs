@@ -36,3 +36,8 @@ pub const ALIASES: [(&str, &str); 5] = [
 pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (K, V)>) -> Labels {
     pairs.into_iter().map(|(key, value)| (SmolStr::new(key), SmolStr::new(value))).collect()
 }
+
+/// Whether `held` has each of the `wanted` labels, with its value.
+pub fn include(held: &Labels, wanted: &Labels) -> bool {
+    wanted.iter().all(|(key, value)| held.get(key) == Some(value))
+}

@@ -19,8 +19,8 @@ pub const LAUNCH_ATTEMPT: &str = "tenon.sh/launch-attempt";
 pub const NODE_FINGERPRINT: &str = "tenon.sh/node-fingerprint";
 /// On a new Node: its cordon is Tenon's, to be lifted in a moment.
 pub const CORDONED: &str = "tenon.sh/cordoned";
-/// A `PreferNoSchedule` taint on a Node that is to go once its budget allows.
-pub const GOES_NEXT: &str = "tenon.sh/goes-next";
+/// A `PreferNoSchedule` taint on a Node that evicted pods should not land on for now.
+pub const AVOID: &str = "tenon.sh/avoid";
 /// On a CustomResourceDefinition: the release that generated it.
 pub const VERSION: &str = "tenon.sh/version";
 

@@ -83,7 +83,7 @@ impl Engine {
             };
             for held in types.iter_mut().filter(|held| is_alike(held)) {
                 for offering in &mut Arc::make_mut(held).offerings {
-                    if place.iter().all(|(key, value)| offering.labels.get(key) == Some(value)) {
+                    if labels::include(&offering.labels, place) {
                         offering.price = offering.price * DOUBT_MARKUP;
                     }
                 }

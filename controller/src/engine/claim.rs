@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_planner::NodeSpec;
+use tenon_planner::{NodeSpec, Stage};
 use tenon_provider_api::{Instance, LaunchToken, Notice, ProviderId, SmolStr};
 
 use super::collect::Fate;
@@ -49,6 +49,8 @@ pub struct ClaimMemory {
     /// The move that removes it, or that waits for it as a replacement.
     pub leaves_in: Option<(u64, DisruptionReason)>,
     pub arrives_in: Option<u64>,
+    /// The stage of that move until which it repels pods.
+    pub turn: Option<Stage>,
     pub cooling_until: Timestamp,
     pub settled_until: Timestamp,
     pub unmovable_until: Timestamp,

@@ -15,12 +15,9 @@ use super::lifecycle::not_initialized;
 use super::{Engine, Task};
 use crate::api::keys;
 use crate::state::{Claim, Node, daemon_key};
-use crate::time::after;
+use crate::time::{after, patience_for};
 
-/// How long a node that is ready waits for its daemon pods: longer for each unbound pod, since the
-/// control plane creates and binds only so many a second.
-const DAEMON_PATIENCE: Duration = Duration::from_secs(5);
-const PATIENCE_PER_POD: Duration = Duration::from_millis(50);
+/// How long a node that is ready waits for its daemon pods at most.
 const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 /// How long it waits for the other nodes of its plan.
 const COHORT_PATIENCE: Duration = Duration::from_secs(15);
@@ -69,8 +66,7 @@ impl Engine {
         }
         let (name, now) = (&claim.meta.name, self.now);
         let ready_at = *self.memory(name).ready_at.get_or_insert(now);
-        let backlog = PATIENCE_PER_POD.mul_f64(self.cluster.unbound_count() as f64);
-        let patience = (DAEMON_PATIENCE + backlog).min(LONGEST_PATIENCE);
+        let patience = patience_for(self.cluster.unbound_count()).min(LONGEST_PATIENCE);
         if self.lacks_daemon_pod(claim, node) && !self.reached(after(ready_at, patience)) {
             return false;
         }

@@ -92,7 +92,10 @@ impl Engine {
 
     pub(super) fn evicted(&mut self, key: &SmolStr) {
         self.evictions.entry(key.clone()).and_modify(|eviction| eviction.accepted = true);
-        let Some(pod) = self.cluster.pods.get(key).cloned() else { return };
+        // That a daemon pod ends with its node is no news.
+        let Some(pod) = self.cluster.pods.get(key).filter(|pod| !pod.belongs_to_node()).cloned() else {
+            return;
+        };
         let doom = pod
             .node()
             .and_then(|node| self.claims.get(&self.cluster.claim_of(node)?.meta.name)?.doom.as_ref());

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tenon_provider_api::{CapacityType, Labels, Notice, Resources, SmolStr, Taint, labels};
 
 use super::cordon::is_cordoned;
-use super::disruption::GOES_NEXT;
+use super::disruption::AVOID;
 use super::writes::MetaPatch;
 use super::{Call, Engine, Step, Task, WAIT, call};
 use crate::api::keys::{self, condition};
@@ -168,7 +168,7 @@ impl Engine {
         }
         self.relabel_ended_reservation(&mut patch, claim);
         if self.is_leaving(claim) { &mut add } else { &mut remove }.push(Taint::DISRUPTED);
-        if self.goes_next(&claim.meta.name) { &mut add } else { &mut remove }.push(GOES_NEXT);
+        if self.repels_pods(&claim.meta.name) { &mut add } else { &mut remove }.push(AVOID);
         let mut patch = patch.take();
         if let Some(cordon) = cordon {
             patch["metadata"]["annotations"][keys::CORDONED] = cordon.then_some("true").into();

@@ -94,8 +94,8 @@ impl Nominations {
         pods.iter().for_each(|pod| _ = self.withdraw(pod));
     }
 
-    pub fn has_host(&self, pod: &str) -> bool {
-        self.pods.contains_key(pod)
+    pub fn host_of(&self, pod: &str) -> Option<&SmolStr> {
+        self.pods.get(pod).map(|nomination| &nomination.host)
     }
 
     pub fn count_on(&self, host: &SmolStr) -> usize {
@@ -109,7 +109,7 @@ impl Nominations {
     /// Until when pods are expected on a host, if any are.
     pub fn awaited_until(&self, host: &SmolStr, now: Timestamp) -> Option<Timestamp> {
         let in_play = || self.rounds.values().any(|round| round.in_play && round.hosts.contains(host));
-        let nominated = (self.by_host.count(host) > 0 || in_play()).then_some(Timestamp::MAX);
+        let nominated = (self.count_on(host) > 0 || in_play()).then_some(Timestamp::MAX);
         nominated.or_else(|| self.held_until.get(host).copied().filter(|until| *until > now))
     }
 
@@ -142,7 +142,7 @@ impl Engine {
         } else if let Some(round) = self.nominations.rounds.get_mut(&round) {
             round.last_binding = self.now;
         }
-        if self.nominations.by_host.count(&host) == 0 {
+        if self.nominations.count_on(&host) == 0 {
             self.agenda.wake(Task::Provision);
             self.consider_disruption();
         }

@@ -7,7 +7,7 @@ use tenon_provider_api::{SmolStr, Taint, labels};
 
 use super::Engine;
 use super::cordon::is_cordoned;
-use super::disruption::GOES_NEXT;
+use super::disruption::AVOID;
 use super::lifecycle::is_passing;
 use crate::options::{MinValuesPolicy, PreferencePolicy};
 use crate::state::{Claim, Node, Pod, Pool};
@@ -71,7 +71,7 @@ impl Engine {
             .filter_map(|claim| self.cluster.node_of(claim))
             .flat_map(|node| self.cluster.pods_on(&node.meta.name));
         pods.extend(on_doomed.filter(|pod| self.will_move(pod)));
-        pods.retain(|pod| !self.nominations.has_host(pod.key()));
+        pods.retain(|pod| self.nominations.host_of(pod.key()).is_none());
         pods
     }
 
@@ -123,7 +123,8 @@ impl Engine {
         let name = meta.map(|meta| meta.name.clone()).unwrap_or_default();
         let host = claim.map_or(&name, |claim| &claim.meta.name);
         let doomed = claim.is_some_and(|claim| self.is_doomed(claim));
-        let is_elsewhere = |pod: &Pod| self.nominations.has_host(pod.key()) || doomed && self.will_move(pod);
+        let is_elsewhere =
+            |pod: &Pod| self.nominations.host_of(pod.key()).is_some() || doomed && self.will_move(pod);
         let closed = claim.is_some_and(|claim| self.is_leaving(claim))
             || node.is_some_and(|node| node.meta.is_deleting());
         let staying = self.cluster.pods_on(&name).filter(|pod| !closed || !is_elsewhere(pod));
@@ -137,9 +138,7 @@ impl Engine {
         if let Some(node) = node {
             (planned.labels, planned.taints) = (node.meta.labels.clone(), node.taints.clone());
             planned.allocatable = node.allocatable.clone();
-            planned
-                .taints
-                .retain(|taint| *taint != GOES_NEXT && !(*taint == Taint::CORDON && is_cordoned(node)));
+            planned.taints.retain(|taint| *taint != AVOID && !(*taint == Taint::CORDON && is_cordoned(node)));
         }
         if let Some(claim) = claim.filter(|claim| !claim.is_initialized()) {
             self.as_initialized(&mut planned, claim);

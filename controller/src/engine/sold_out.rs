@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_provider_api::{Labels, OfferingScope, SmolStr};
+use tenon_provider_api::{Labels, OfferingScope, SmolStr, labels};
 
 use crate::time::{after, backoff};
 
@@ -60,8 +60,7 @@ impl SoldOut {
 
     /// Clears the places of an instance with these labels. Returns whether one was doubted.
     pub fn launched(&mut self, labels: &Labels) -> bool {
-        let holds = |place: &Labels| place.iter().all(|(key, value)| labels.get(key) == Some(value));
-        let cleared = self.misses.extract_if(.., |place, _| holds(place));
+        let cleared = self.misses.extract_if(.., |place, _| labels::include(labels, place));
         cleared.filter(|(_, (misses, _))| *misses >= MISSES_TO_DOUBT).count() > 0
     }
 
@@ -101,7 +100,7 @@ mod tests {
     #[test]
     fn a_place_is_doubted_after_three_failures_in_turn_and_until_a_launch_there() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let place = tenon_provider_api::labels::from_pairs([("zone", "a")]);
+        let place = labels::from_pairs([("zone", "a")]);
         let mut sold_out = SoldOut::default();
         let mut doubted_after = |name: &str, began, ended| {
             let instance_types = [name.into()].into();
@@ -112,7 +111,7 @@ mod tests {
         };
         let launches = [("a", 0, 1), ("together", 0, 1), ("b", 1, 2), ("c", 2, 3)];
         assert_eq!(launches.map(|(name, began, ended)| doubted_after(name, began, ended)), [0, 0, 0, 1]);
-        assert!(!sold_out.launched(&tenon_provider_api::labels::from_pairs([("zone", "b")])));
+        assert!(!sold_out.launched(&labels::from_pairs([("zone", "b")])));
         assert!(sold_out.launched(&place));
         assert!(sold_out.doubted().is_empty());
     }

@@ -21,16 +21,18 @@ const PASS_STEPS: u64 = 150_000_000;
 /// The most nodes, and pods, that one move replaces.
 const MOST_NODES: usize = 100;
 const MOST_PODS: usize = 2_000;
-/// A node joins a group only if this share of its price is waste.
-const WASTEFUL: f64 = 0.08;
+/// The share of their price that even new nodes waste. A node joins a group only if it wastes that and
+/// the minimum saving, so that none is evicted on the strength of the others.
+const PACKING_LOSS: f64 = 0.03;
 /// A node whose price is this many times what its pods would be worth if it were full is likely to
 /// be replaced, so pods are moved onto it only as a last resort.
 const OVERPRICED: f64 = 1.25;
-/// A node that costs less than this share of the mean goes last. The nodes that take its pods would
+/// A node that costs less than this share of its pool's mean goes last. The nodes that take its pods would
 /// be kept for the pass, and may waste far more.
 const MINOR: f64 = 0.5;
 /// No slack makes every move hold: the scheduler fills a node that was meant for a few constrained pods
-/// with others. A move that saves twice what it must is made even so, if it strands at most this share.
+/// with others. A move that saves twice what it must is made even so, if rehearsals strand this share
+/// of the pods at most, on average.
 const TOLERATED_STRANDING: f64 = 0.05;
 /// Replacing one spot node by another takes this many cheaper types to launch from. With fewer,
 /// the cluster would slide towards the cheapest pools, which are those most often reclaimed.
@@ -185,20 +187,22 @@ impl<'a> Pass<'a> {
         let overpriced = members.iter().filter_map(overpriced).collect_vec();
         overpriced.iter().for_each(|host| cluster.open.remove(*host));
 
-        let minor_below = self.mover.price(&members).dollars() / members.len() as f64 * MINOR;
-        let is_minor = |member: usize| request.candidates[member].price.dollars() < minor_below;
+        let is_minor = |it: &Candidate| it.price.dollars() < self.mean_prices[&it.pool] * MINOR;
+        let is_minor = request.candidates.iter().map(is_minor).collect_vec();
 
         // Nodes whose pods fit on the others save their whole price.
         by_falling(&mut members, &|member| request.candidates[member].price.dollars());
         for &member in &members {
-            if !is_minor(member) && self.is_allowed(member) && self.mover.scheduler.spent < PASS_STEPS / 2 {
+            if !is_minor[member] && self.is_allowed(member) && self.mover.scheduler.spent < PASS_STEPS / 2 {
                 let _ = self.attempt(&[member], false).map(|found| self.record(&[member], found));
             }
         }
 
         by_falling(&mut members, &waste);
-        let wasteful =
-            |member: &usize| waste(*member) > request.candidates[*member].price.dollars() * WASTEFUL;
+        let wasteful = |member: &usize| {
+            waste(*member)
+                > request.candidates[*member].price.dollars() * (request.min_saving.share + PACKING_LOSS)
+        };
         let (spot, others): (Vec<usize>, Vec<usize>) =
             members.iter().copied().filter(wasteful).partition(|it| self.is_spot(*it));
         self.replace_in_groups(others);
@@ -213,7 +217,7 @@ impl<'a> Pass<'a> {
             .iter()
             .filter(|host| !gone.contains(**host))
             .for_each(|host| self.mover.scheduler.cluster.open.insert(*host));
-        members.sort_by_key(|member| is_minor(*member));
+        members.sort_by_key(|member| is_minor[*member]);
         let mut over_budget = Vec::new();
         for member in members {
             if self.is_allowed(member) {
@@ -313,6 +317,8 @@ impl<'a> Pass<'a> {
             Obstacle::TooDear(replacement) => Stay::SavingTooSmall { saving: price - replacement, needed },
             Obstacle::TooTight => Stay::NoSlack,
         })?;
+
+        self.mover.keep_pods_in_their_domains(members, &trial);
 
         // Whichever alternatives are launched, the move must still pay.
         let all_spot = members.iter().all(|member| self.is_spot(*member));

@@ -2,7 +2,7 @@
 //!
 //! The scheduler knows nothing of the plan. It takes evicted pods as they come and spreads them over
 //! the emptiest nodes, so small pods can use up the gap that a large one was meant for. That is why
-//! pods are evicted largest first, but some come late all the same.
+//! pods are evicted by [`Stage`], but some come late all the same.
 
 use std::hash::BuildHasher;
 
@@ -10,9 +10,9 @@ use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Mover, Trial};
+use crate::Stage;
 use crate::classes::Class;
 use crate::cluster::{Change, Cluster};
-use crate::eviction_size;
 use crate::scoring::{SpreadScore, resource_score};
 
 /// Up to this many pairs of a pod and a host, all the moves so far are played together on the whole
@@ -22,6 +22,10 @@ const WHOLE_CLUSTER_PAIRS: usize = 200_000;
 const PLAYED_PAIRS: usize = 16_000;
 /// How far the real scores may be from these, as they are rounded and include other plugins.
 const SCORE_NOISE: f64 = 0.04;
+/// What `TaintToleration` adds for a node that has no `PreferNoSchedule` taint.
+const TAINT_WEIGHT: f64 = 3.0;
+/// When late pods come.
+const LAST: Stage = Stage::Turn(usize::MAX);
 
 impl Mover<'_> {
     /// Whether at most a `tolerated` share of the pods finds no node, over several likely orders.
@@ -47,23 +51,27 @@ impl Mover<'_> {
         cluster.topology.forget_promises();
         planned.iter().rev().for_each(|(host, _)| cluster.unsettle(*host));
         let plays = if whole { (PLAYED_PAIRS / pairs.max(1)).clamp(3, 32) } else { 3 };
+        let new_hosts = self.first_new_host..cluster.hosts.len();
+        let turn_of = |host: &usize| {
+            (self.takes_turns && new_hosts.contains(host))
+                .then(|| Stage::turn(host - new_hosts.start, new_hosts.len()))
+        };
+        let turns = hosts.iter().map(turn_of).collect_vec();
+        let arrival = |(pod, &(host, class)): (usize, &(usize, usize))| {
+            let request = &cluster.classes.all[class].request;
+            let stage = turn_of(&host).unwrap_or_else(|| Stage::by_size(request[0], request[1]));
+            Arrival { pod, class, stage: if self.late.contains(class) { LAST } else { stage } }
+        };
+        let mut arrivals = planned.iter().enumerate().map(arrival).collect_vec();
         let mut stranded = 0;
         let most_stranded = (planned.len() as f64 * tolerated) as usize * plays;
         let holds = (0..plays).all(|seed| {
             self.scheduler.spent += steps as u64;
-            // Pods within a factor of two in size come in any order.
-            let turn = |&(at, class): &(usize, usize)| {
-                let (luck, request) = (scramble(seed, at) % 1024, &cluster.classes.all[class].request);
-                match self.late.contains(class) {
-                    true => luck as i64,
-                    false => -eviction_size(request[0], request[1]).saturating_mul(1024 + luck as i64) - 1,
-                }
-            };
-            let arrivals = planned.iter().map(|(_, class)| *class).enumerate().sorted_by_cached_key(turn);
+            arrivals.sort_by_cached_key(|it| (it.stage, scramble(seed, it.pod) % 1024));
             let pinned = (!whole).then_some(&planned[..]);
-            let play =
-                Play { hosts: &hosts, sizes: &self.sizes, pinned, seed, siblings: FxHashMap::default() };
-            stranded += play.strand(cluster, arrivals.collect());
+            let (hosts, turns, sizes) = (&hosts[..], &turns[..], &self.sizes[..]);
+            let play = Play { hosts, turns, sizes, pinned, seed, siblings: FxHashMap::default() };
+            stranded += play.strand(cluster, arrivals.clone());
             stranded <= most_stranded
         });
         planned.iter().for_each(|(host, class)| cluster.settle(*host, *class));
@@ -72,8 +80,18 @@ impl Mover<'_> {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Arrival {
+    /// Its place among the planned pods.
+    pod: usize,
+    class: usize,
+    stage: Stage,
+}
+
 struct Play<'p> {
     hosts: &'p [usize],
+    /// For each of those: until when it repels pods.
+    turns: &'p [Option<Stage>],
     sizes: &'p [usize],
     /// By pod, its planned host, when `hosts` is too small a part of the cluster for the pod to
     /// choose other domains than that host's.
@@ -84,21 +102,19 @@ struct Play<'p> {
 }
 
 impl Play<'_> {
-    /// How many pods, given as their numbers and classes, find no host. The cluster is left as it was.
-    fn strand(mut self, cluster: &mut Cluster, mut waiting: Vec<(usize, usize)>) -> usize {
+    /// How many pods find no host. The cluster is left as it was.
+    fn strand(mut self, cluster: &mut Cluster, mut waiting: Vec<Arrival>) -> usize {
         let mut bound = Vec::new();
         loop {
             let before = bound.len();
-            waiting.retain(|&(pod, class)| {
-                let Some(host) = self.choose(cluster, pod, class) else { return true };
-                cluster.settle(host, class);
+            waiting.retain(|&arrival| {
+                let Some(host) = self.choose(cluster, arrival) else { return true };
+                cluster.settle(host, arrival.class);
                 bound.push(host);
                 false
             });
             // Only a pod that waits for others can fare better later.
-            if bound.len() == before
-                || waiting.iter().all(|(_, class)| !cluster.classes.all[*class].sequenced)
-            {
+            if bound.len() == before || waiting.iter().all(|it| !cluster.classes.all[it.class].sequenced) {
                 break;
             }
         }
@@ -106,7 +122,7 @@ impl Play<'_> {
         waiting.len()
     }
 
-    fn choose(&mut self, cluster: &Cluster, pod: usize, index: usize) -> Option<usize> {
+    fn choose(&mut self, cluster: &Cluster, Arrival { pod, class: index, stage }: Arrival) -> Option<usize> {
         let hosts = self.hosts;
         let (class, required) = (&cluster.classes.all[index], cluster.classes.without_preferences(index));
         let siblings = self.siblings.entry(index).or_insert_with(|| {
@@ -150,8 +166,9 @@ impl Play<'_> {
             let noise = (scramble(self.seed + pod * 32, at) % 1024) as f64 / 1024.0 * SCORE_NOISE;
             // Preferences weigh as much as both of the other scores.
             let preferred = std::ptr::eq(class, required) || cluster.admits(hosts[at], class);
-            (spread.of(count) + fit_score(cluster, hosts[at], class) + noise + 2.0 * f64::from(preferred))
-                .to_bits()
+            let fit = fit_score(cluster, hosts[at], class) + 2.0 * f64::from(preferred);
+            let is_open = self.turns[at] <= Some(stage);
+            (spread.of(count) + fit + TAINT_WEIGHT * f64::from(is_open) + noise).to_bits()
         })?;
         siblings[at] += 1;
         Some(hosts[at])

@@ -1,17 +1,17 @@
 //! Runs the planner against the model of kube-scheduler, to see what a cluster really ends up costing.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rand::seq::SliceRandom;
 use tenon_planner::{
-    Candidate, Consolidation, Move, NewNode, Node, Pod, PoolAllowance, Snapshot, Stay, consolidate,
-    eviction_size, plan,
+    Candidate, Consolidation, NewNode, Node, Pod, PoolAllowance, Snapshot, Stage, Stay, consolidate, plan,
 };
 use tenon_provider_api::resources::{CPU, MEMORY};
 use tenon_provider_api::{Price, SmolStr, Taint, TaintEffect, labels};
 
 use super::build::launched;
+use super::workloads::rng;
 use super::world::World;
 
 #[derive(Clone)]
@@ -68,7 +68,7 @@ impl<'a> Cluster<'a> {
                 plan.unplaced.first()
             );
             let mut nodes = plan.new_nodes;
-            rand::seq::SliceRandom::shuffle(&mut nodes[..], &mut super::workloads::rng(self.launches as u64));
+            nodes.shuffle(&mut rng(self.launches as u64));
             for wave in nodes.chunks(if staggered { nodes.len().div_ceil(8) } else { nodes.len() }) {
                 wave.iter().for_each(|node| _ = self.launch(node));
                 pending = self.world.schedule(pending);
@@ -113,26 +113,46 @@ impl<'a> Cluster<'a> {
 
     fn consolidate(&mut self, percent: usize) -> bool {
         let found = consolidate(&self.snapshot(Vec::new()), &self.request(percent));
-        let mut evicted = Vec::new();
-        for Move { remove, launch, .. } in &found.moves {
-            launch.iter().for_each(|node| _ = self.launch(node));
-            for name in remove {
-                self.prices.remove(name);
-                evicted.extend(self.world.remove(name));
+        let repel = || vec![Taint::valueless("repels", TaintEffect::PreferNoSchedule)];
+        let leaving: Vec<_> = found.moves.iter().flat_map(|it| &it.remove).collect();
+        let mut homes = BTreeMap::new();
+        for (at, node) in self.world.nodes.iter_mut().enumerate() {
+            node.closed = leaving.contains(&&node.name);
+            homes.extend(movable(node).map(|pod| (pod.name, at)));
+            if found.stays.get(&node.name) == Some(&Stay::Budget) {
+                node.taints = repel();
             }
         }
-        evicted.iter().for_each(|pod| *self.evictions.entry(pod.name.clone()).or_default() += 1);
-        evicted.sort_by_key(|pod| {
-            Reverse(eviction_size(pod.shape.requests.get(CPU), pod.shape.requests.get(MEMORY)))
-        });
-        let next = Taint::valueless("goes-next", TaintEffect::PreferNoSchedule);
-        for node in
-            self.world.nodes.iter_mut().filter(|node| found.stays.get(&node.name) == Some(&Stay::Budget))
-        {
-            node.taints.push(next.clone());
+        // The nodes that each stage opens, and the pods that it evicts.
+        let mut stages = BTreeMap::<Stage, (Vec<usize>, Vec<Pod>)>::new();
+        for pod in found.moves.iter().flat_map(|it| &it.placements).flat_map(|it| &it.pods) {
+            let stage = Stage::by_size(pod.shape.requests.get(CPU), pod.shape.requests.get(MEMORY));
+            stages.entry(stage).or_default().1.push(pod.clone());
         }
-        let stranded = self.world.schedule(evicted);
-        self.world.nodes.iter_mut().for_each(|node| node.taints.retain(|taint| *taint != next));
+        let new: Vec<_> = found.moves.iter().flat_map(|it| &it.launch).collect();
+        for (index, node) in new.iter().enumerate() {
+            let (opened, pods) = stages.entry(Stage::turn(index, new.len())).or_default();
+            let at = self.launch(node);
+            self.world.nodes[at].taints = repel();
+            opened.push(at);
+            pods.extend(node.pods.iter().cloned());
+        }
+        let mut stranded = Vec::new();
+        for (opened, mut pods) in stages.into_values() {
+            opened.into_iter().for_each(|at| self.world.nodes[at].taints.clear());
+            pods.shuffle(&mut rng(self.launches as u64));
+            for pod in pods {
+                *self.evictions.entry(pod.name.clone()).or_default() += 1;
+                self.world.unbind(&pod, homes[&pod.name]);
+                stranded.extend(self.world.schedule(vec![pod]));
+            }
+        }
+        for name in leaving {
+            self.prices.remove(name);
+            assert_eq!(self.world.remove(name), []);
+        }
+        let stranded = self.world.schedule(stranded);
+        self.world.nodes.iter_mut().for_each(|node| node.taints.clear());
         self.stranded += stranded.len();
         self.provision(stranded, false);
         !found.moves.is_empty()

@@ -65,6 +65,11 @@ impl<'a> World<'a> {
         self.nodes[node].pods.push(pod);
     }
 
+    pub fn unbind(&mut self, pod: &Pod, node: usize) {
+        self.used[node] -= &request(pod);
+        self.nodes[node].pods.retain(|other| other.name != pod.name);
+    }
+
     pub fn used(&self, node: usize) -> &Resources {
         &self.used[node]
     }

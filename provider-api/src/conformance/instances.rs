@@ -36,7 +36,7 @@ pub(super) async fn listing(bench: &Bench<'_>) -> Check {
 fn agrees(call: &str, launched: &Instance, found: &Instance) -> Check {
     let same = (&launched.id, &launched.instance_type, &launched.token)
         == (&found.id, &found.instance_type, &found.token)
-        && launched.labels.iter().all(|(key, value)| found.labels.get(key) == Some(value));
+        && crate::labels::include(&found.labels, &launched.labels);
     ensure!(same, "`launch` gave {launched:?} and `{call}` gives {found:?}");
     Ok(())
 }

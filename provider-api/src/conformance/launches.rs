@@ -50,7 +50,7 @@ async fn launch_exactly(
     for Instance { id, instance_type, labels, token, .. } in &outcome.instances {
         let requested = options.iter().any(|option| {
             option.instance_type.name == *instance_type
-                && option.offering.labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+                && crate::labels::include(labels, &option.offering.labels)
         });
         ensure!(requested, "{id} is a {instance_type} labelled {labels:?}, which matches no option");
         ensure!(token.as_ref() == Some(&attempt.token), "{id} has the token {token:?}, not its attempt's");

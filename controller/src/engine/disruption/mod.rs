@@ -8,7 +8,7 @@ mod budget;
 mod candidate;
 mod lineage;
 mod moves;
-mod next;
+mod steer;
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,12 +17,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tenon_planner::{self as planner, Candidate, Consolidation, Snapshot, Stay};
+use tenon_planner::{self as planner, Candidate, Consolidation, Snapshot, Stage, Stay};
 use tenon_provider_api::SmolStr;
 
 pub use budget::schedule;
 pub use candidate::Blocker;
-pub(super) use next::GOES_NEXT;
+pub(super) use steer::AVOID;
 use survey::Survey;
 
 use super::{Effect, Engine, Severity, Step, Task, WAIT};
@@ -46,8 +46,7 @@ pub struct Disruption {
     changed: Option<Timestamp>,
     pods_changed: Timestamp,
     hurry: bool,
-    last_pass: Timestamp,
-    put_off_until: Timestamp,
+    not_before: Timestamp,
     /// Since when passes have been put off.
     put_off_since: Option<Timestamp>,
     /// When a pass is due even if nothing changes.
@@ -163,18 +162,17 @@ impl Engine {
         let state = &self.disruption;
         let due = state.changed.map_or(state.next_pass, |changed| {
             let lull = after(state.pods_changed, POD_LULL).min(after(changed, LONGEST_WAIT_FOR_LULL));
-            let pause = PAUSE_PER_POD.mul_f64(self.cluster.pods.len() as f64);
-            let earliest = after(changed, SHORTEST_INTERVAL).max(after(state.last_pass, pause));
+            let earliest = after(changed, SHORTEST_INTERVAL);
             if state.hurry { earliest } else { earliest.max(lull) }
         });
-        if !self.reached(due.max(state.put_off_until)) {
+        if !self.reached(due.max(state.not_before)) {
             return WAIT;
         }
         self.lift_sold_out_marks();
         let survey = self.survey(Horizon::Now);
+        self.disruption.not_before = after(self.now, PAUSE_PER_POD.mul_f64(self.cluster.pods.len() as f64));
         if let Some(until) = self.more_candidates_soon(&survey) {
-            self.disruption.last_pass = self.now;
-            self.disruption.put_off_until = until;
+            self.disruption.not_before = self.disruption.not_before.max(until);
             self.reached(until);
             return WAIT;
         }
@@ -185,7 +183,6 @@ impl Engine {
         let state = &mut self.disruption;
         (state.changed, state.hurry, state.next_pass, state.eligible) =
             (None, false, next_pass, survey.eligible);
-        state.last_pass = self.now;
         self.reached(next_pass);
 
         for (reason, claim) in survey.static_must_go {
@@ -254,9 +251,11 @@ impl Engine {
                 self.tell_why_it_stays(node, "Unconsolidatable", stay.reason(), &stay.to_string());
             }
         }
+        let launches = answer.moves.iter().map(|(_, found)| found.launch.len()).sum();
+        let mut turns = (0..launches).map(|index| Stage::turn(index, launches));
         for (reason, found) in &answer.moves {
             self.metrics.move_evaluated(*reason, found.remove.len(), answer.took);
-            self.start_move(*reason, found);
+            self.start_move(*reason, found, &mut turns);
             self.consider_disruption();
         }
         if answer.moves.iter().any(|(_, found)| !found.empty) {

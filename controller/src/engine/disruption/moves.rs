@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_planner as planner;
+use tenon_planner::{self as planner, Stage};
 use tenon_provider_api::resources::NODES;
 use tenon_provider_api::{Notice, Price, Resources, SmolStr};
 
@@ -44,7 +44,12 @@ pub struct Move {
 
 impl Engine {
     /// Starts a move unless the cluster has changed under it, in which case a later pass decides.
-    pub(super) fn start_move(&mut self, reason: DisruptionReason, found: &planner::Move) {
+    pub(super) fn start_move(
+        &mut self,
+        reason: DisruptionReason,
+        found: &planner::Move,
+        turns: impl Iterator<Item = Stage>,
+    ) {
         let old: Option<Vec<Arc<Claim>>> =
             found.remove.iter().map(|node| self.cluster.claim_of(node).cloned()).collect();
         let receivers: Vec<SmolStr> =
@@ -57,6 +62,9 @@ impl Engine {
         let number = self.nominations.begin_round(true);
         let why = reason.to_string().to_lowercase();
         let new: Vec<SmolStr> = found.launch.iter().filter_map(|node| self.draft_claim(node, &why)).collect();
+        if reason == DisruptionReason::Underutilized {
+            new.iter().zip(turns).for_each(|(name, turn)| self.memory(name).turn = Some(turn));
+        }
         let onto_new = new.iter().zip(found.launch.iter().map(|node| &node.pods));
         for (host, pods) in
             receivers.iter().zip(found.placements.iter().map(|placement| &placement.pods)).chain(onto_new)
@@ -223,8 +231,8 @@ impl Engine {
                 }
                 DisruptionReason::Drifted | DisruptionReason::Unhealthy => {}
                 DisruptionReason::Empty | DisruptionReason::Underutilized => {
-                    if let Some(pod) =
-                        pods.find(|pod| pod.eviction_cost > 0.0 && !self.nominations.has_host(pod.key()))
+                    if let Some(pod) = pods
+                        .find(|pod| pod.eviction_cost > 0.0 && self.nominations.host_of(pod.key()).is_none())
                     {
                         return Some(format!("pod {} landed on it after the move was planned", pod.key()));
                     }
@@ -260,7 +268,7 @@ impl Engine {
         if state.reason == DisruptionReason::Underutilized {
             self.watch_aftermath([&state.new[..], &state.receivers].concat(), state.saving);
         }
-        self.stagger_evictions(old);
+        self.stagger_evictions(old, &state.new);
         self.disruption.moves.entry(number).and_modify(|state| state.committed = Some(self.now));
     }
 
@@ -298,7 +306,9 @@ impl Engine {
         for name in state.old.iter().chain(&state.new).chain(&state.receivers) {
             let Some(memory) = self.claims.get_mut(name) else { continue };
             memory.leaves_in.take_if(|(leaves_in, _)| *leaves_in == number);
-            memory.arrives_in.take_if(|arrives_in| *arrives_in == number);
+            if memory.arrives_in == Some(number) {
+                (memory.arrives_in, memory.turn) = (None, None);
+            }
             if state.committed.is_some() {
                 memory.cooling_until = memory.cooling_until.max(cooling_until);
             }

@@ -1,7 +1,7 @@
-//! Steering evicted pods away from the nodes that go next, where they would be evicted again.
+//! Steering evicted pods with a `PreferNoSchedule` taint: away from the nodes that go next, where they
+//! would be evicted again, and from new nodes whose turn has not come.
 //!
-//! While a budget holds nodes back, they carry a `PreferNoSchedule` taint. It only lowers their
-//! score, so a pod that fits nowhere else still lands there.
+//! The taint only lowers a node's score, so a pod that fits nowhere else still lands there.
 
 use std::collections::BTreeSet;
 
@@ -10,11 +10,11 @@ use tenon_provider_api::{SmolStr, Taint, TaintEffect};
 use crate::api::keys::{self, condition};
 use crate::engine::{Engine, Task};
 
-pub const GOES_NEXT: Taint = Taint::valueless(keys::GOES_NEXT, TaintEffect::PreferNoSchedule);
+pub const AVOID: Taint = Taint::valueless(keys::AVOID, TaintEffect::PreferNoSchedule);
 
 impl Engine {
-    pub(in crate::engine) fn goes_next(&self, claim: &str) -> bool {
-        self.disruption.next.contains(claim)
+    pub(in crate::engine) fn repels_pods(&self, claim: &str) -> bool {
+        self.disruption.next.contains(claim) || self.claims.get(claim).is_some_and(|it| it.turn.is_some())
     }
 
     /// Marks these nodes and the drifted ones, unless a move counts on their room.
