@@ -222,9 +222,9 @@ impl Bench {
 
     fn consolidation(&self) {
         println!(
-            "| Workload | Budget | Bill / bound, before | Settled | Passes | Evictions | Most of one pod | Stranded |"
+            "| Workload | Budget | Bill / bound, before | Settled | Worst | Passes | Evictions | Most of one pod | Stranded |"
         );
-        println!("| --- | --- | --- | --- | --- | --- | --- | --- |");
+        println!("| --- | --- | --- | --- | --- | --- | --- | --- | --- |");
         for ((name, runs), percent) in itertools::iproduct!(self.workloads(3), [10, 100]) {
             let measure = |pods: &Vec<Pod>| {
                 let snapshot = self.on_demand(Vec::new());
@@ -246,9 +246,9 @@ impl Bench {
             };
             let results: Vec<_> = runs.iter().map(measure).collect();
             let [before, after, passes, evictions, _, stranded] = means(&results);
-            let most = worst(&results, 4);
+            let (worst, most) = (worst(&results, 1), worst(&results, 4));
             println!(
-                "| {name} | {percent}% | {before:.2} | {after:.3} | {passes:.0} | {evictions:.0} | {most} | {stranded:.0} |"
+                "| {name} | {percent}% | {before:.2} | {after:.3} | {worst:.3} | {passes:.0} | {evictions:.0} | {most} | {stranded:.0} |"
             );
         }
     }

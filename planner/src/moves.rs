@@ -72,6 +72,8 @@ pub struct PoolAllowance {
     pub empty: u32,
     /// How many nodes the budgets allow for the reason `Underutilized`.
     pub underutilized: u32,
+    /// What one of its nodes costs on average, candidate or not.
+    pub mean_price: Price,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -90,7 +92,7 @@ pub enum ConsolidationPolicy {
 /// What a move that evicts pods must save: the greater of the two.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct MinSaving {
-    /// Of the price of the nodes that it removes. If it launches any, also of its pool's mean candidate.
+    /// Of the price of the nodes that it removes. If it launches any, also of its pool's mean node.
     pub share: f64,
     /// For each unit of eviction cost.
     pub per_eviction: Price,

@@ -10,11 +10,10 @@ use std::time::Duration;
 use tenon_planner::NewNode;
 use tenon_provider_api::{SmolStr, Taint};
 
-use super::learned::runs_on;
 use super::lifecycle::not_initialized;
 use super::{Engine, Task};
 use crate::api::keys;
-use crate::state::{Claim, Node, daemon_key};
+use crate::state::{Claim, Node, daemon_key, runs_on};
 use crate::time::{after, patience_for};
 
 /// How long a node that is ready waits for its daemon pods at most.

@@ -10,15 +10,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tenon_planner::PodShape;
 use tenon_provider_api::resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS};
-use tenon_provider_api::{
-    InstanceType, Labels, Requirement, ResolvedClass, Resources, SmolStr, Taint, TaintEffect,
-};
+use tenon_provider_api::{InstanceType, ResolvedClass, Resources, SmolStr};
 
 use super::{ApiError, Engine, Step, Task, Verb};
 use crate::api::keys::{self, condition};
-use crate::state::{Claim, Kind, Node, Owner, with_its_slot};
+use crate::state::{Claim, Kind, Node, Owner, runs_on, with_its_slot};
 use crate::time::{after, whole_seconds};
 
 const CONFIG_MAP: &str = "tenon-learned";
@@ -117,21 +114,6 @@ impl Learning {
         self.unsaved = true;
         true
     }
-}
-
-/// Whether a DaemonSet's pod would run on such a node.
-pub fn runs_on(daemon: &PodShape, labels: &Labels, taints: &[Taint]) -> bool {
-    let rules = &daemon.rules;
-    let holds = |term: &Vec<Requirement>| {
-        term.iter().all(|rule| rule.allows(labels.get(&rule.key).map(SmolStr::as_str)))
-    };
-    let tolerated = |taint: &Taint| {
-        taint.effect == TaintEffect::PreferNoSchedule
-            || rules.tolerations.iter().any(|held| held.tolerates(taint))
-    };
-    holds(&rules.node_selector)
-        && (rules.node_affinity.is_empty() || rules.node_affinity.iter().any(holds))
-        && taints.iter().all(tolerated)
 }
 
 impl Engine {

@@ -1,6 +1,7 @@
 //! A compact copy of the cluster, kept up to date from watches and from the replies to writes.
 
 mod custom;
+mod daemon;
 mod index;
 mod kind;
 mod ledger;
@@ -18,6 +19,7 @@ use tenon_planner::{PodShape, Spread, k8s};
 use tenon_provider_api::{Labels, Operator, ProviderId, Requirement, Resources, SmolStr};
 
 pub use custom::{Buffer, Claim, Class, Overlay, Pool};
+pub use daemon::{daemon_key, runs_on};
 pub(crate) use index::Index;
 pub use kind::Kind;
 use ledger::Ledger;
@@ -301,11 +303,6 @@ impl Cluster {
             .take_while(move |(key, _)| key.starts_with(&*prefix))
             .filter(|(_, budget)| budget.selects(pod))
     }
-}
-
-/// The key of the DaemonSet that makes pods of this shape.
-pub fn daemon_key(shape: &PodShape) -> Option<SmolStr> {
-    Some(SmolStr::from_iter([shape.namespace.as_str(), "/", shape.daemon_set.as_ref()?]))
 }
 
 /// Makes `value` the one copy of itself.

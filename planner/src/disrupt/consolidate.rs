@@ -30,10 +30,6 @@ const OVERPRICED: f64 = 1.25;
 /// A node that costs less than this share of its pool's mean goes last. The nodes that take its pods would
 /// be kept for the pass, and may waste far more.
 const MINOR: f64 = 0.5;
-/// No slack makes every move hold: the scheduler fills a node that was meant for a few constrained pods
-/// with others. A move that saves twice what it must is made even so, if rehearsals strand this share
-/// of the pods at most, on average.
-const TOLERATED_STRANDING: f64 = 0.05;
 /// Replacing one spot node by another takes this many cheaper types to launch from. With fewer,
 /// the cluster would slide towards the cheapest pools, which are those most often reclaimed.
 const SPOT_TYPES: usize = 15;
@@ -43,11 +39,8 @@ pub fn consolidate(snapshot: &Snapshot, request: &Consolidation) -> Consolidated
     let candidates: Vec<&Candidate> = request.candidates.iter().collect();
     let daemons = daemon_pods(snapshot);
     let classes = Classes::new(snapshot, &daemons, &wanted(snapshot, &candidates));
-    let by_pool = request.candidates.iter().map(|it| (&it.pool, it.price.dollars())).into_group_map();
-    let mean = |prices: Vec<f64>| prices.iter().sum::<f64>() / prices.len() as f64;
     let mut pass = Pass {
         request,
-        mean_prices: by_pool.into_iter().map(|(pool, prices)| (pool, mean(prices))).collect(),
         allowances: request.pools.clone(),
         verdicts: vec![Some(Stay::NotExamined); candidates.len()],
         moves: Vec::new(),
@@ -80,8 +73,6 @@ struct Pass<'a> {
     mover: Mover<'a>,
     /// What is left of the budgets.
     allowances: BTreeMap<SmolStr, PoolAllowance>,
-    /// By pool: what its candidates cost on average, in dollars.
-    mean_prices: BTreeMap<&'a SmolStr, f64>,
     /// By candidate: why it stays so far, or `None` once a move removes it.
     verdicts: Vec<Option<Stay>>,
     moves: Vec<Move>,
@@ -187,8 +178,10 @@ impl<'a> Pass<'a> {
         let overpriced = members.iter().filter_map(overpriced).collect_vec();
         overpriced.iter().for_each(|host| cluster.open.remove(*host));
 
-        let is_minor = |it: &Candidate| it.price.dollars() < self.mean_prices[&it.pool] * MINOR;
-        let is_minor = request.candidates.iter().map(is_minor).collect_vec();
+        let is_minor = |member| {
+            self.candidate(member).price.dollars() < self.allowance(member).mean_price.dollars() * MINOR
+        };
+        let is_minor = (0..self.verdicts.len()).map(is_minor).collect_vec();
 
         // Nodes whose pods fit on the others save their whole price.
         by_falling(&mut members, &|member| request.candidates[member].price.dollars());
@@ -300,15 +293,10 @@ impl<'a> Pass<'a> {
             return Err(Stay::SavingTooSmall { saving: price, needed });
         }
         // Launching for a trifle is churn, whatever share of some small node it is.
-        let typical = self.mean_prices[&self.candidate(members[0]).pool];
+        let typical = self.allowance(members[0]).mean_price.dollars();
         let needed = needed.max(Price::from_dollars(typical * self.request.min_saving.share));
         let dollars = if may_launch { price.dollars() - needed.dollars() } else { -1.0 };
-        let mut trial = self.mover.try_with_slack(members, dollars, &HEADROOMS, 0.0);
-        if may_launch && matches!(trial, Err(Obstacle::TooTight)) {
-            // The second share pays for the nodes that stranded pods will need.
-            let dollars = dollars - needed.dollars();
-            trial = self.mover.try_with_slack(members, dollars, &HEADROOMS[1..], TOLERATED_STRANDING);
-        }
+        let trial = self.mover.try_with_slack(members, dollars, &HEADROOMS);
         let trial = trial.map_err(|obstacle| match obstacle {
             Obstacle::Unplaced(unplaced) => Stay::Unplaced(unplaced),
             Obstacle::TooDear(replacement) if replacement >= price => {

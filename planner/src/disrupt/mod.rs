@@ -35,7 +35,7 @@ pub fn rehome(snapshot: &Snapshot, groups: &[Vec<Candidate>]) -> Vec<Result<Move
         // few pods that are stranded get a node afterwards.
         mover.start_rehearsals();
         let trial = mover
-            .try_with_slack(&members, f64::INFINITY, &HEADROOMS[..3], 0.0)
+            .try_with_slack(&members, f64::INFINITY, &HEADROOMS[..3])
             .or_else(|_| mover.try_move(&members, f64::INFINITY, 0.0));
         match trial {
             Ok(trial) => {
@@ -197,18 +197,16 @@ impl<'a> Mover<'a> {
         Err(obstacle)
     }
 
-    /// The same, with the least headroom at which the move strands at most a `tolerated` share of its
-    /// pods in rehearsal.
+    /// The same, with the least headroom at which the move strands no pod in rehearsal.
     fn try_with_slack(
         &mut self,
         members: &[usize],
         dollars: f64,
         headrooms: &[f64],
-        tolerated: f64,
     ) -> Result<Trial, Obstacle> {
         for &headroom in headrooms {
             match self.try_move(members, dollars, headroom) {
-                Ok(trial) if self.rehearse(&trial, tolerated) => return Ok(trial),
+                Ok(trial) if self.rehearse(&trial) => return Ok(trial),
                 Ok(trial) => self.scheduler.cluster.roll_back(trial.start),
                 Err(obstacle) if headroom == 0.0 => return Err(obstacle),
                 Err(_) => break,

@@ -28,8 +28,8 @@ const TAINT_WEIGHT: f64 = 3.0;
 const LAST: Stage = Stage::Turn(usize::MAX);
 
 impl Mover<'_> {
-    /// Whether at most a `tolerated` share of the pods finds no node, over several likely orders.
-    pub(super) fn rehearse(&mut self, trial: &Trial, tolerated: f64) -> bool {
+    /// Whether every pod finds a node, in each of several likely orders.
+    pub(super) fn rehearse(&mut self, trial: &Trial) -> bool {
         let cluster = &mut self.scheduler.cluster;
         let whole = (cluster.journal.len() - self.first_change) * cluster.hosts.len() <= WHOLE_CLUSTER_PAIRS;
         let entered = |change: &Change| {
@@ -63,16 +63,13 @@ impl Mover<'_> {
             Arrival { pod, class, stage: if self.late.contains(class) { LAST } else { stage } }
         };
         let mut arrivals = planned.iter().enumerate().map(arrival).collect_vec();
-        let mut stranded = 0;
-        let most_stranded = (planned.len() as f64 * tolerated) as usize * plays;
         let holds = (0..plays).all(|seed| {
             self.scheduler.spent += steps as u64;
             arrivals.sort_by_cached_key(|it| (it.stage, scramble(seed, it.pod) % 1024));
             let pinned = (!whole).then_some(&planned[..]);
             let (hosts, turns, sizes) = (&hosts[..], &turns[..], &self.sizes[..]);
             let play = Play { hosts, turns, sizes, pinned, seed, siblings: FxHashMap::default() };
-            stranded += play.strand(cluster, arrivals.clone());
-            stranded <= most_stranded
+            play.places_all(cluster, arrivals.clone())
         });
         planned.iter().for_each(|(host, class)| cluster.settle(*host, *class));
         cluster.headroom = headroom;
@@ -102,8 +99,8 @@ struct Play<'p> {
 }
 
 impl Play<'_> {
-    /// How many pods find no host. The cluster is left as it was.
-    fn strand(mut self, cluster: &mut Cluster, mut waiting: Vec<Arrival>) -> usize {
+    /// Whether every pod finds a host. The cluster is left as it was.
+    fn places_all(mut self, cluster: &mut Cluster, mut waiting: Vec<Arrival>) -> bool {
         let mut bound = Vec::new();
         loop {
             let before = bound.len();
@@ -119,7 +116,7 @@ impl Play<'_> {
             }
         }
         bound.into_iter().rev().for_each(|host| cluster.unsettle(host));
-        waiting.len()
+        waiting.is_empty()
     }
 
     fn choose(&mut self, cluster: &Cluster, Arrival { pod, class: index, stage }: Arrival) -> Option<usize> {

@@ -98,7 +98,12 @@ fn budgets_and_policies_hold_nodes_back() {
         let found = pass(&snapshot, &request);
         (moves(&found), found.stays.values().map(Stay::reason).collect_vec())
     };
-    let when_empty = PoolAllowance { policy: ConsolidationPolicy::WhenEmpty, empty: 1, underutilized: 9 };
+    let when_empty = PoolAllowance {
+        policy: ConsolidationPolicy::WhenEmpty,
+        empty: 1,
+        underutilized: 9,
+        ..PoolAllowance::default()
+    };
     assert_eq!(with(when_empty), (vec!["n1 -> ".into()], vec!["Budget", "NotEmpty", "NotEmpty"]));
     let (made, stays) = with(PoolAllowance { empty: 2, underutilized: 2, ..PoolAllowance::default() });
     assert_eq!((made.len(), stays), (2, vec!["Budget", "Budget"]));
@@ -187,9 +192,7 @@ fn no_node_is_launched_to_save_a_trifle_of_what_the_pools_nodes_cost() {
     let (snapshot, mut request) = cluster([(4, cores("small", 1, 1)), (4, cores("full", 1, 4))]);
     assert_eq!(pass(&snapshot, &request).moves.len(), 1);
 
-    let dear = &mut request.candidates[1];
-    dear.price = dear.price * 100;
-    dear.pods = app("tied", 100, 64).on(HOSTNAME, &["n1"]).pods(1);
+    request.pools.get_mut("default").unwrap().mean_price = Price::from_dollars(1.0);
     assert_eq!(pass(&snapshot, &request).stays["n0"].reason(), "SavingTooSmall");
 }
 
@@ -218,7 +221,7 @@ fn after_a_scale_in_the_bill_falls_and_then_holds_still() {
         let ratio = cluster.bill() / lower_bound(&snapshot, &cluster.pods());
         let evictions: u32 = cluster.evictions.values().sum();
         assert!(
-            passes < 20 && ratio < 1.3 && (evictions as usize) < cluster.pods().len(),
+            passes < 20 && ratio < 1.1 && (evictions as usize) < cluster.pods().len(),
             "{seed}: {passes} {ratio} {evictions}"
         );
     }

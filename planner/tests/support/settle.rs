@@ -97,7 +97,9 @@ impl<'a> Cluster<'a> {
             ..Candidate::default()
         };
         let budget = (self.world.nodes.len() * percent).div_ceil(100) as u32;
-        let allowance = PoolAllowance { empty: budget, underutilized: budget, ..PoolAllowance::default() };
+        let mean_price = Price::from_dollars(self.bill() / self.prices.len() as f64);
+        let allowance =
+            PoolAllowance { empty: budget, underutilized: budget, mean_price, ..PoolAllowance::default() };
         let is_settled = |node: &Node| node.pods.iter().any(|pod| self.evictions.get(&pod.name) >= Some(&2));
         Consolidation {
             candidates: self.world.nodes.iter().filter(|node| !is_settled(node)).map(candidate).collect(),

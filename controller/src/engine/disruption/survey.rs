@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tenon_planner::{self as planner, Candidate, Consolidation, MinSaving, PoolAllowance};
-use tenon_provider_api::SmolStr;
+use tenon_provider_api::{Price, SmolStr};
 
 use super::{Blocker, Horizon};
 use crate::api::keys::condition;
@@ -141,17 +141,15 @@ impl Engine {
                 Err(blocker) => survey.block(node, blocker),
             }
         }
+        let pool_price: Price = nodes.iter().filter_map(|(claim, _)| self.price_of(claim)).sum();
         let policy = match pool.spec.disruption.consolidation_policy {
             ConsolidationPolicy::WhenEmpty => planner::ConsolidationPolicy::WhenEmpty,
             ConsolidationPolicy::WhenEmptyOrUnderutilized => {
                 planner::ConsolidationPolicy::WhenEmptyOrUnderutilized
             }
             ConsolidationPolicy::Balanced => {
-                let all: Vec<_> = nodes.iter().map(|(claim, node)| self.candidate(claim, node)).collect();
-                planner::ConsolidationPolicy::Balanced {
-                    pool_price: all.iter().map(|node| node.price).sum(),
-                    pool_disruption_cost: all.iter().map(|node| 1.0 + node.eviction_cost).sum(),
-                }
+                let costs = nodes.iter().map(|(claim, node)| 1.0 + self.candidate(claim, node).eviction_cost);
+                planner::ConsolidationPolicy::Balanced { pool_price, pool_disruption_cost: costs.sum() }
             }
         };
         let allowed = |reason| if patient { self.allowance(pool, reason) } else { u32::MAX };
@@ -159,6 +157,7 @@ impl Engine {
             policy,
             empty: allowed(DisruptionReason::Empty),
             underutilized: allowed(DisruptionReason::Underutilized),
+            mean_price: Price::from_dollars(pool_price.dollars() / nodes.len().max(1) as f64),
         };
         survey.consolidation.pools.insert(pool.meta.name.clone(), allowance);
     }
