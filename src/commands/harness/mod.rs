@@ -10,6 +10,7 @@ mod offline;
 mod plan;
 mod relay;
 mod sim;
+mod sim_provider;
 mod up;
 
 use std::process::ExitCode;

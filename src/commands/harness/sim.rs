@@ -2,22 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZero;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use tenon_e2e::monkey;
 use tenon_e2e::record::RunRecord;
 use tenon_e2e::scenario::Scenario;
-use tenon_e2e::sim::{Setup, Simulator};
-use tenon_provider_api::CloudProvider;
-use tenon_provider_aws::{AwsProvider, Environment, Identity, Options, Route, RouteError};
-use tenon_provider_fake::DnsFault;
+use tenon_e2e::sim::Simulator;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::chaos::Results;
 use super::live::Live;
+use super::sim_provider::provider;
 
 /// The most runs that go into shrinking one failure.
 const SHRINK_RUNS: usize = 150;
@@ -89,36 +86,4 @@ fn first_failure(run: &RunRecord) -> Option<String> {
     let check = run.failures().next()?;
     let stem = check.subjects.first().and_then(|subject| subject.rsplit('/').next()?.split('-').next());
     Some(stem.map_or(check.name.clone(), |stem| format!("{} for {stem}", check.name)))
-}
-
-/// The AWS provider with the real SDK, whose requests and lookups are calls into the fake cloud.
-fn provider(setup: &Setup) -> Result<Arc<dyn CloudProvider>> {
-    let (cloud, dns) = (setup.cloud.clone(), setup.cloud.clone());
-    let route = Route::in_process(move |request| {
-        let cloud = cloud.clone();
-        async move { cloud.handle(request).await.map_err(|dropped| RouteError::Lost(dropped.to_string())) }
-    });
-    let route = route.with_lookup(move |host| {
-        let dns = dns.clone();
-        async move {
-            match dns.resolve(&host).await {
-                Ok(_) => Ok(()),
-                Err(DnsFault::Timeout) => std::future::pending().await,
-                Err(fault) => Err(format!("failed ({fault})")),
-            }
-        }
-    });
-
-    let world = setup.cloud.world();
-    let identity = if setup.web_identity {
-        let role_arn =
-            format!("arn:aws:iam::{}:role/KarpenterControllerRole-{}", world.account, world.cluster.name);
-        Identity::WebIdentity { role_arn, token: "a.simulated.token".into() }
-    } else {
-        Identity::Keys { access_key_id: "fake".into(), secret_access_key: "fake".into() }
-    };
-    let mut options: Options = setup.options()?;
-    options.reserved_capacity = setup.options::<tenon_controller::Options>()?.feature_gates.reserved_capacity;
-    let environment = Environment { region: world.region, identity, clock: setup.clock, route };
-    Ok(Arc::new(AwsProvider::with_environment(options, environment)?))
 }
