@@ -44,7 +44,7 @@ def main() -> None:
     )
     parser.add_argument("--workload", nargs="+", help="default: all")
     parser.add_argument("--controller", nargs="+", choices=CONTROLLERS, default=CONTROLLERS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102], help="each draws 40 services")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[103, 104], help="each draws 40 services")
     parser.add_argument("--trace", type=Path, help="a CSV file with cpu_milli, memory_mib and num_gpu")
     parser.add_argument("--budget", default="100%", help="the pool's disruption budget")
     parser.add_argument("--cluster", choices=["local", "sim"], default="local", help="sim runs only Tenon")

@@ -9,18 +9,17 @@ import argparse
 import json
 import os
 import random
-import socket
 import subprocess
 import tempfile
 import threading
 import time
-import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from canned_server import CannedServer
 from meter import LOOPBACK_AWS, Usage
+from stopwatch import free_port, get, seconds_until, timed_command
 from workloads import HOSTNAME, ZONE, Json, pool
 
 PODS_PER_NODE, REPLICAS = 30, 50
@@ -110,39 +109,8 @@ def cluster(nodes: int) -> Iterator[tuple[str, Json]]:
         yield "pods", pod(f"pod-{index}", index // REPLICAS, {"nodeName": f"node-{index % nodes}"}, running)
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def get(port: int, path: str) -> str:
-    try:
-        return urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=60).read().decode()
-    except OSError:
-        return ""
-
-
 def time_until(what: str, holds: Callable[[], object], interval: float = 0.005) -> None:
-    start = time.monotonic()
-    while not holds():
-        if time.monotonic() - start > 300:
-            raise TimeoutError(what)
-        time.sleep(interval)
-    print(f"| {what} | {time.monotonic() - start:.2f} s |", flush=True)
-
-
-def time_command(what: str, command: list[str], env: dict[str, str]) -> None:
-    start = time.monotonic()
-    # A child of this process would be charged with its memory.
-    timed = subprocess.run(
-        ["time", "-f", "%M", *command], env=env, capture_output=True, text=True, check=False
-    )
-    if timed.returncode != 0:
-        raise RuntimeError(timed.stdout + timed.stderr)
-    print(
-        f"| {what} | {time.monotonic() - start:.2f} s, {int(timed.stderr.split()[-1]) >> 10} MiB |",
-        flush=True,
-    )
+    print(f"| {what} | {seconds_until(holds, interval):.2f} s |", flush=True)
 
 
 def time_controller(tenon: str, server: CannedServer, env: dict[str, str], started: ExitStack) -> None:
@@ -208,8 +176,9 @@ def main() -> None:
 
         print(f"| Measure | {options.nodes:,} nodes |\n| --- | ---: |")
         plan = [options.tenon, "plan", "-f", str(dump)]
-        time_command(f"`plan` on its dump of {len(items) // 10**6} MB", plan, env)
-        time_command("`explain node/NAME`", [options.tenon, "explain", "node/node-0"], env)
+        print(f"| `plan` on its dump of {len(items) // 10**6} MB | {timed_command(plan, env)} |")
+        for command in [["explain", "node/node-0"], ["explain", "pod/pod-0"]]:
+            print(f"| `{' '.join(command)}` | {timed_command([options.tenon, *command], env)} |")
         time_controller(options.tenon, server, env, started)
 
 
