@@ -230,6 +230,19 @@ fn mistakes_are_named_before_anything_runs() {
     }
 }
 
+#[test]
+fn a_workload_past_the_limit_ends_the_run_at_once() {
+    for steps in [
+        "deploy: {name: web, replicas: 1000000000}",
+        "deploy: {name: web, kind: Job, replicas: 150001}",
+        "deploy: {name: web, replicas: 200}, scale: {object: deployment/*, factor: 1000}",
+    ] {
+        let scenario = format!("steps: [{steps}]");
+        let text = Chaos::run(&[("big.yaml", &scenario)], "big.yaml").exits(1).text;
+        assert!(text.contains("more than the limit of 150000"), "{text}");
+    }
+}
+
 /// What `script` returns when Chromium runs it on `page` in a window of this width.
 fn in_chromium(chromium: &Path, page: &str, width: u32, script: &str) -> Value {
     let folder = tempfile::tempdir().unwrap();

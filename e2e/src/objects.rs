@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use kube::core::{ApiResource, GroupVersion};
 use serde_json::{Value, json};
@@ -52,6 +52,8 @@ const BUILT_IN: [(&str, &str, Scope); 31] = {
 const NEED_A_REAL_POD: [&str; 3] =
     ["APIService", "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"];
 
+/// As many as Kubernetes supports in one cluster.
+const MOST_PODS: u64 = 150_000;
 const DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -114,7 +116,7 @@ impl Objects {
         };
         let namespace = Some(text(object, "/metadata/namespace")).filter(|name| !name.is_empty());
         let collection = path(&resource, scope, namespace);
-        let mut object = object.clone();
+        let mut object = within_limit(object.clone())?;
         if let Some(metadata) = object["metadata"].as_object_mut() {
             // What `kubectl get` adds cannot be written to another cluster.
             metadata.retain(|key, _| !["resourceVersion", "uid", "managedFields"].contains(&key.as_str()));
@@ -190,7 +192,11 @@ impl Objects {
         if name.name != "*" {
             let address = format!("{collection}/{}", name.name);
             let object = self.send(Method::GET, &address, None).await.map_err(plain)?;
-            return self.send(method, &address, Some(&body(&object))).await.map(drop).map_err(plain);
+            return self
+                .send(method, &address, Some(&within_limit(body(&object))?))
+                .await
+                .map(drop)
+                .map_err(plain);
         }
         let everywhere = name.namespace.is_none();
         let collection = if everywhere { path(resource, Scope::Cluster, None) } else { collection };
@@ -202,7 +208,7 @@ impl Objects {
             }
             let address =
                 format!("{}/{}", path(resource, *scope, Some(namespace)), text(item, "/metadata/name"));
-            let done = self.send(method.clone(), &address, Some(&body(item))).await;
+            let done = self.send(method.clone(), &address, Some(&within_limit(body(item))?)).await;
             if code(&done) != Some(404) {
                 done.map_err(plain)?;
             }
@@ -225,6 +231,15 @@ impl Objects {
         let reply = tokio::time::timeout(DEADLINE, self.client.request(request)).await;
         reply.map_err(|late| kube::Error::Service(late.into()))?
     }
+}
+
+/// Refuses an object or a patch that asks for more pods than a cluster can hold.
+fn within_limit(object: Value) -> Result<Value> {
+    for field in ["replicas", "parallelism"] {
+        let pods = object["spec"][field].as_u64().unwrap_or(0);
+        ensure!(pods <= MOST_PODS, "spec.{field}: {pods} pods are more than the limit of {MOST_PODS}");
+    }
+    Ok(object)
 }
 
 pub(crate) fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
