@@ -119,9 +119,12 @@ async fn tenon_takes_its_nodes_over_and_hands_them_back_with_none_replaced() {
     sandbox.scale(50).await;
     let karpenters = versions(&cluster.list(CLAIMS).await[0]);
     assert!(karpenters.iter().all(Value::is_string));
-    drop(karpenter);
 
     let tenon = sandbox.tenon();
+    sandbox.assert_undisturbed(50).await;
+    let claims = cluster.list(CLAIMS).await;
+    assert!(claims.iter().all(|claim| versions(claim) == karpenters), "Tenon acted without the Lease");
+    drop(karpenter);
     let is_tenons = |claim: &Value| {
         versions(claim).iter().zip(&karpenters).all(|(now, before)| now.is_string() && now != before)
     };
@@ -205,7 +208,8 @@ impl Sandbox {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         let words = shlex::split(&fs::read_to_string(env_file).unwrap()).unwrap();
-        let settings = [("INTERRUPTION_QUEUE", "interruptions"), ("DISABLE_LEADER_ELECTION", "true")];
+        let settings =
+            [("INTERRUPTION_QUEUE", "interruptions"), ("LEADER_ELECTION_NAMESPACE", "kube-system")];
         let exported =
             words.iter().filter_map(|word| word.split_once('=')).filter(|(name, _)| *name != "PATH");
         let variables: BTreeMap<String, String> =
