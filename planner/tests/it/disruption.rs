@@ -211,9 +211,10 @@ fn rehoming_launches_whatever_it_takes_or_says_why_not() {
 #[test]
 fn after_a_scale_in_the_bill_falls_and_then_holds_still() {
     let snapshot = Snapshot { daemons: daemons(), ..snapshot([pool("default", catalog())], []) };
-    for (seed, pods) in
-        [two_shapes(200, None), services(1, 15, 25, false), services(2, 15, 25, true)].into_iter().enumerate()
-    {
+    // The bound leaves zones out, so spread pods rest further above it.
+    let cases =
+        [(two_shapes(200, None), 1.1), (services(1, 15, 25, false), 1.1), (services(2, 15, 25, true), 1.15)];
+    for (seed, (pods, most)) in cases.into_iter().enumerate() {
         let (mut cluster, mut rng) = (Cluster::new(&snapshot), rng(seed as u64));
         cluster.provision(pods, false);
         cluster.scale_in(|_| rng.random_bool(0.7));
@@ -221,7 +222,7 @@ fn after_a_scale_in_the_bill_falls_and_then_holds_still() {
         let ratio = cluster.bill() / lower_bound(&snapshot, &cluster.pods());
         let evictions: u32 = cluster.evictions.values().sum();
         assert!(
-            passes < 20 && ratio < 1.1 && (evictions as usize) < cluster.pods().len(),
+            passes < 20 && ratio < most && (evictions as usize) < cluster.pods().len(),
             "{seed}: {passes} {ratio} {evictions}"
         );
     }
