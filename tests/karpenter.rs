@@ -235,6 +235,8 @@ impl Sandbox {
     fn tenon(&self) -> Controller {
         let mut command = self.supervisor.command(TENON.as_ref());
         command.arg("controller").envs(&self.variables).env("BIND_ADDRESS", "127.0.0.1");
+        // Karpenter may still hold the usual ports.
+        command.envs([("METRICS_PORT", "8090"), ("HEALTH_PROBE_PORT", "8091")]);
         Controller(self.supervisor.spawn("tenon", &mut command).unwrap())
     }
 
