@@ -16,7 +16,7 @@ use self::deployment::Installation;
 use crate::Options;
 
 /// How long one part of the examination may take.
-const DEADLINE: Duration = Duration::from_secs(20);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {

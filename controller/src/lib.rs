@@ -7,15 +7,18 @@
 pub mod api;
 pub mod doctor;
 pub mod engine;
+mod lean;
 pub mod manifest;
 mod metrics;
 pub mod offline;
 mod options;
+mod patience;
 mod shell;
 pub mod state;
 mod time;
 
 pub use options::{FeatureGates, LogLevel, MinValuesPolicy, Options, PreferencePolicy, SchedulerConfig};
+pub use patience::patient;
 pub use shell::{Controller, StartError, run};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

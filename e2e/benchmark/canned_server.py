@@ -84,6 +84,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply('{"kind":"Status","status":"Failure","reason":"NotFound","code":404}', 404)
         elif "watch" in query:
             self.watch(plural)
+        elif (wanted := query.get("fieldSelector", [""])[0]).startswith("metadata.name="):
+            self.reply(f'{{"metadata":{{}},"items":[{held.get(wanted.split("=")[1], "")}]}}')
         else:
             first = int(query.get("continue", ["0"])[0])
             if first == 0:

@@ -29,7 +29,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = kube::Config::infer().await.map_err(|error| error.to_string());
     let client = config.and_then(|mut config| {
         config.default_retry = false;
-        kube::Client::try_from(config).map_err(|error| error.to_string())
+        kube::Client::try_from(config).map(tenon_controller::patient).map_err(|error| error.to_string())
     });
     let examination = Examination {
         client,

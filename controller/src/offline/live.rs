@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use kube::Client;
 use kube::api::ListParams;
-use kube::core::{DynamicObject, Request, Resource};
+use kube::{Api, Client};
 use serde_json::Value;
 use tenon_provider_api::ProviderInfo;
+use tokio::time::timeout;
 
 use super::Subject;
 use super::input::state_kinds;
 use super::report::Event;
+use crate::lean::Lean;
 use crate::manifest::Manifest;
 use crate::state::Kind;
 
@@ -50,31 +51,13 @@ pub async fn read(
     reader.list(kind, namespace, &format!("metadata.name={name}"), &mut |found| object = Some(found)).await?;
     let object = object.ok_or_else(|| Error::NoSuchObject(subject.clone()))?;
 
-    let mut notes = Vec::new();
-    // Workloads matter only as the shapes of capacity buffers, and ReplicaSets are many.
-    let mut has_buffers = false;
-    let is_workload = |kind: &Kind| {
-        matches!(kind, Kind::ReplicaSet | Kind::StatefulSet | Kind::Deployment | Kind::PodTemplate)
+    let mut notes = if object["spec"]["nodeName"].as_str().is_some_and(|node| !node.is_empty()) {
+        // Nothing else bears on a pod that has its node.
+        each(Manifest::from_cluster(object.clone()));
+        Vec::new()
+    } else {
+        reader.read_state(each).await?
     };
-    for kind in state_kinds().into_iter().sorted_by_key(is_workload) {
-        if is_workload(&kind) && !has_buffers || kind == Kind::VolumeAttachment {
-            continue;
-        }
-        let mut hand_over = |value| {
-            has_buffers |= kind == Kind::CapacityBuffer;
-            each(Manifest::from_cluster(value));
-        };
-        match reader.list(kind, None, "", &mut hand_over).await {
-            Err(Error::List(plural, error)) if !matches!(kind, Kind::Pod | Kind::Node) => match *error {
-                kube::Error::Api(status) if status.code == 404 => {}
-                kube::Error::Api(status) if status.code == 403 => {
-                    notes.push(format!("You may not list {plural}, so the answer may be wrong."));
-                }
-                _ => return Err(Error::List(plural, error)),
-            },
-            result => result?,
-        }
-    }
 
     let mut events = Vec::new();
     let about = format!("involvedObject.kind={kind:?},involvedObject.name={name}");
@@ -112,6 +95,36 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    /// Returns a note for each kind that the user may not read.
+    async fn read_state(&self, each: &mut dyn FnMut(Manifest)) -> Result<Vec<String>, Error> {
+        let mut notes = Vec::new();
+        // Workloads matter only as the shapes of capacity buffers, and ReplicaSets are many.
+        let mut has_buffers = false;
+        let is_workload = |kind: &Kind| {
+            matches!(kind, Kind::ReplicaSet | Kind::StatefulSet | Kind::Deployment | Kind::PodTemplate)
+        };
+        for kind in state_kinds().into_iter().sorted_by_key(is_workload) {
+            if is_workload(&kind) && !has_buffers || kind == Kind::VolumeAttachment {
+                continue;
+            }
+            let mut hand_over = |value| {
+                has_buffers |= kind == Kind::CapacityBuffer;
+                each(Manifest::from_cluster(value));
+            };
+            match self.list(kind, None, "", &mut hand_over).await {
+                Err(Error::List(plural, error)) if !matches!(kind, Kind::Pod | Kind::Node) => match *error {
+                    kube::Error::Api(status) if status.code == 404 => {}
+                    kube::Error::Api(status) if status.code == 403 => {
+                        notes.push(format!("You may not list {plural}, so the answer may be wrong."));
+                    }
+                    _ => return Err(Error::List(plural, error)),
+                },
+                result => result?,
+            }
+        }
+        Ok(notes)
+    }
+
     async fn list(
         &self,
         kind: Kind,
@@ -120,28 +133,29 @@ impl Reader<'_> {
         each: &mut dyn FnMut(Value),
     ) -> Result<(), Error> {
         let resource = kind.resource(self.info);
-        let failed = |error| Error::List(resource.plural.clone(), Box::new(error));
-        let mut params = ListParams::default().limit(PAGE_SIZE).fields(fields);
-        loop {
-            let request = Request::new(DynamicObject::url_path(&resource, namespace)).list(&params);
-            let request = request.map_err(|error| failed(kube::Error::BuildRequest(error)))?;
-            let page = tokio::time::timeout(PAGE_DEADLINE, self.client.request::<Value>(request)).await;
-            let mut page = page.map_err(|_| Error::Timeout(resource.plural.clone()))?.map_err(failed)?;
-            for item in page
-                .get_mut("items")
-                .and_then(Value::as_array_mut)
-                .into_iter()
-                .flatten()
-                .filter(|item| item.is_object())
-            {
-                (item["apiVersion"], item["kind"]) =
+        let api: Api<Lean> = match namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource),
+            None => Api::all_with(self.client.clone(), &resource),
+        };
+        // The next page is fetched and parsed while this one is handed over.
+        let fetch = |continue_token| {
+            let params =
+                ListParams { continue_token, ..ListParams::default().limit(PAGE_SIZE).fields(fields) };
+            let api = api.clone();
+            tokio::spawn(async move { timeout(PAGE_DEADLINE, api.list(&params)).await })
+        };
+        let mut next = Some(fetch(None));
+        while let Some(fetching) = next {
+            let page = (fetching.await.expect("fetching a page does not panic"))
+                .map_err(|_| Error::Timeout(resource.plural.clone()))?
+                .map_err(|error| Error::List(resource.plural.clone(), Box::new(error)))?;
+            next = page.metadata.continue_.filter(|token| !token.is_empty()).map(Some).map(fetch);
+            for Lean { mut json, .. } in page.items {
+                (json["apiVersion"], json["kind"]) =
                     (resource.api_version.clone().into(), resource.kind.clone().into());
-                each(item.take());
-            }
-            match page["metadata"]["continue"].as_str() {
-                None | Some("") => return Ok(()),
-                Some(token) => params = params.continue_token(token),
+                each(json);
             }
         }
+        Ok(())
     }
 }

@@ -4,7 +4,6 @@ mod api_server;
 mod election;
 mod executor;
 mod health;
-mod lean;
 mod lease;
 mod logging;
 mod main_loop;

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::api_server::ApiServer;
 use super::health::Health;
-use super::lean::Lean;
+use crate::lean::Lean;
 use crate::state::{Kind, Observation};
 use crate::time::backoff;
 

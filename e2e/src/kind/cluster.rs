@@ -9,6 +9,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::Value;
+use tenon_controller::{manifest, patient};
 use tokio::process::Command;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
@@ -71,8 +72,7 @@ impl KindCluster {
         }
         let kubeconfig = run(&mut kind(&["get", "kubeconfig"])).await?;
         fs::write(file("kubeconfig"), &kubeconfig)?;
-        let client =
-            connect(tenon_controller::manifest::parse_typed("kind's kubeconfig", &kubeconfig)?).await?;
+        let client = patient(connect(manifest::parse_typed("kind's kubeconfig", &kubeconfig)?).await?);
         let nodes = run(&mut kind(&["get", "nodes"])).await?;
         let nodes = nodes.lines().filter(|node| !node.ends_with("-external-load-balancer"));
 

@@ -96,7 +96,7 @@ impl LocalCluster {
         let access = Access::create(supervisor.folder())?;
         let kubeconfig = access.kubeconfig(&access.admin_token);
         fs::write(supervisor.folder().join("kubeconfig"), kubeconfig.to_string())?;
-        let client = connect(kubeconfig).await?;
+        let client = tenon_controller::patient(connect(kubeconfig).await?);
         let cluster = Self { processes: Mutex::default(), launcher, supervisor, client, access };
 
         cluster.start_api_server().await?;

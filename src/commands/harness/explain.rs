@@ -37,7 +37,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         config.default_retry = false;
         let subject = subject.in_namespace(args.namespace.as_ref().unwrap_or(&config.default_namespace));
         let server = config.cluster_url.clone();
-        let client = kube::Client::try_from(config)?;
+        let client = tenon_controller::patient(config.try_into()?);
 
         let info = tenon_provider_aws::info();
         let mut reading = Reading::new(Input::from_cluster(info.clone(), &account.settings));

@@ -1,4 +1,4 @@
-//! An object of any kind as a watch delivers it, parsed once and without its `managedFields`, which
+//! An object of any kind as a list or a watch delivers it, parsed once and without its `managedFields`, which
 //! can be most of it.
 
 use std::borrow::Cow;
