@@ -46,7 +46,7 @@ impl Stage {
         Self::Size(Reverse(millicores.max(bytes / (4 * GIB / 1000)).max(1).ilog2()))
     }
 
-    /// For one of the `count` nodes that a pass of consolidation launches.
+    /// For one of the `count` nodes that one pass launches.
     pub fn turn(index: usize, count: usize) -> Self {
         Self::Turn(index * Self::MOST_TURNS / count)
     }

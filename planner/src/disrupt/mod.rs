@@ -82,8 +82,6 @@ struct Mover<'a> {
     sizes: Vec<usize>,
     /// By class: whether some of its pods come late.
     late: fixedbitset::FixedBitSet,
-    /// Whether new nodes are filled one after another.
-    takes_turns: bool,
     /// By host: whether pods are expected on it.
     receiving: fixedbitset::FixedBitSet,
     /// Where the moves that are rehearsed together start in the journal, and among the hosts.
@@ -129,7 +127,6 @@ impl<'a> Mover<'a> {
         let late = pods.zip(rest).filter_map(|(is_late, class)| is_late.then_some(*class)).collect();
         let mut mover = Self {
             late,
-            takes_turns: !all_leaving,
             pod_classes: candidates
                 .iter()
                 .map(|it| rest.split_off(..it.pods.len()).unwrap_or_default())

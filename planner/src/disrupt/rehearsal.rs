@@ -53,8 +53,7 @@ impl Mover<'_> {
         let plays = if whole { (PLAYED_PAIRS / pairs.max(1)).clamp(3, 32) } else { 3 };
         let new_hosts = self.first_new_host..cluster.hosts.len();
         let turn_of = |host: &usize| {
-            (self.takes_turns && new_hosts.contains(host))
-                .then(|| Stage::turn(host - new_hosts.start, new_hosts.len()))
+            new_hosts.contains(host).then(|| Stage::turn(host - new_hosts.start, new_hosts.len()))
         };
         let turns = hosts.iter().map(turn_of).collect_vec();
         let arrival = |(pod, &(host, class)): (usize, &(usize, usize))| {

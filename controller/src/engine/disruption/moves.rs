@@ -62,9 +62,7 @@ impl Engine {
         let number = self.nominations.begin_round(true);
         let why = reason.to_string().to_lowercase();
         let new: Vec<SmolStr> = found.launch.iter().filter_map(|node| self.draft_claim(node, &why)).collect();
-        if reason == DisruptionReason::Underutilized {
-            new.iter().zip(turns).for_each(|(name, turn)| self.memory(name).turn = Some(turn));
-        }
+        new.iter().zip(turns).for_each(|(name, turn)| self.memory(name).turn = Some(turn));
         let onto_new = new.iter().zip(found.launch.iter().map(|node| &node.pods));
         for (host, pods) in
             receivers.iter().zip(found.placements.iter().map(|placement| &placement.pods)).chain(onto_new)
