@@ -3,6 +3,7 @@
 //! A spread sends a pod back to the zone that it was evicted from, whichever node's turn it is. So each
 //! node is given pods from its own zone.
 
+use std::cell::LazyCell;
 use std::iter::{repeat, zip};
 
 use indexmap::IndexMap;
@@ -18,7 +19,7 @@ impl Mover<'_> {
         let Cluster { journal, hosts, classes, .. } = &mut self.scheduler.cluster;
         let nodes = members.iter().filter_map(|&it| Some((&self.candidates[it].pods, self.hosts[it]?)));
         let homes = nodes.flat_map(|(pods, host)| zip(pods.iter().map(|pod| &pod.name), repeat(host)));
-        let homes: FxHashMap<_, _> = homes.collect();
+        let homes = LazyCell::new(|| homes.collect::<FxHashMap<_, _>>());
         let seats = journal[trial.start..].iter_mut().filter_map(|change| match change {
             Change::Entered { host, class, pod } if classes.all[*class].sequenced => {
                 Some((*class, (*host, pod)))
