@@ -42,6 +42,10 @@ impl Batch {
         self.last_arrival = now;
     }
 
+    pub fn close(&mut self) {
+        self.pods.clear();
+    }
+
     pub fn workload_changed(&mut self, kind: Kind, key: &SmolStr, now: Timestamp) {
         self.changed_workloads.insert((kind, key.clone()), now);
     }
@@ -65,7 +69,7 @@ impl Engine {
         let closes =
             self.reached(ceiling) || self.reached(after(last_arrival, lull)) && !self.expects_more_pods();
         if closes {
-            self.batch.pods.clear();
+            self.batch.close();
         }
         closes
     }

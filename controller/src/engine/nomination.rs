@@ -149,7 +149,7 @@ impl Engine {
     }
 
     /// Gives up on the pods that the scheduler has left pending. They join the open batch, so that
-    /// those of several nodes are planned together.
+    /// those of several nodes are planned together. A batch of one finished round has no more to wait for.
     pub(super) fn release_stranded_pods(&mut self) {
         let plans = self.nominations.rounds.iter().filter(|(_, round)| !round.of_move);
         for number in plans.map(|(number, _)| *number).collect::<Vec<_>>() {
@@ -169,7 +169,7 @@ impl Engine {
         let all_ready = live.iter().all(|(_, ready_at)| ready_at.is_some());
         let last_ready = live.iter().filter_map(|(_, ready_at)| *ready_at).max().unwrap_or_default();
         let (last_binding, was_in_play, mut in_play) = (round.last_binding, round.in_play, false);
-        let mut has_stranded = false;
+        let (mut has_stranded, batch_was_open) = (false, self.batch.is_open());
         for (host, ready_at) in live {
             let Some(ready_at) = ready_at.filter(|_| self.nominations.of(&host, number).next().is_some())
             else {
@@ -191,6 +191,10 @@ impl Engine {
         }
         if all_ready && !in_play {
             self.nominations.end_round(number);
+            if has_stranded && !batch_was_open {
+                self.batch.close();
+                self.plan_now();
+            }
         }
         if was_in_play && !in_play {
             self.consider_disruption();
