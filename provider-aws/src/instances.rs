@@ -34,6 +34,8 @@ pub const PLACEMENT_GROUP_NAME: &str = "placementGroupName";
 
 /// EC2 takes 200 values in the filters of one request.
 const BATCH: Limits = Limits { size: 190, spacing: Duration::from_millis(500) };
+/// Nothing waits for a name, and nodes join in a trickle.
+const NAMING_BATCH: Limits = Limits { spacing: Duration::from_secs(5), ..BATCH };
 const NOT_TERMINATED: [&str; 5] = ["pending", "running", "stopping", "stopped", "shutting-down"];
 
 pub fn provider_id(zone: &str, instance: &str) -> ProviderId {
@@ -66,10 +68,13 @@ pub struct Described {
     has_claim: bool,
 }
 
+type Lookups = Batcher<Result<Arc<Described>, CallError>>;
+
 pub struct Instances {
     reader: Reader,
     discovery: Arc<Discovery>,
-    lookups: Batcher<Result<Arc<Described>, CallError>>,
+    lookups: Lookups,
+    naming_lookups: Lookups,
     terminations: Batcher<Result<(), CallError>>,
     /// Our launches that listings may not show yet, oldest first.
     expected: Mutex<VecDeque<(SmolStr, Instant)>>,
@@ -84,12 +89,17 @@ struct Reader {
 impl Instances {
     pub fn new(api: &Arc<Api>, options: &Arc<Options>, discovery: &Arc<Discovery>) -> Self {
         let reader = Reader { api: Arc::clone(api), options: Arc::clone(options) };
-        let (batch_reader, api) = (reader.clone(), Arc::clone(api));
+        let [lookups, naming_lookups] = [BATCH, NAMING_BATCH].map(|limits| {
+            let reader = reader.clone();
+            Batcher::new(limits, move |ids| reader.clone().look_up(ids).boxed())
+        });
+        let api = Arc::clone(api);
         let allowance = Arc::new(Bucket::new(TERMINATED_INSTANCES));
         Self {
             reader,
             discovery: Arc::clone(discovery),
-            lookups: Batcher::new(BATCH, move |ids| batch_reader.clone().look_up(ids).boxed()),
+            lookups,
+            naming_lookups,
             terminations: Batcher::new(BATCH, move |ids| {
                 terminate_all(Arc::clone(&api), Arc::clone(&allowance), ids).boxed()
             }),
@@ -107,15 +117,9 @@ impl Instances {
         self.expected.lock().iter().any(|(expected, since)| expected == id && since.elapsed() <= LISTING_LAG)
     }
 
-    async fn describe(&self, id: &str) -> Result<Option<Arc<Described>>, CallError> {
-        // Anything else would fail its whole batch, or be read as a wildcard.
-        let is_id =
-            id.strip_prefix("i-").is_some_and(|digits| digits.chars().all(|c| c.is_ascii_alphanumeric()));
-        if is_id { self.lookups.ask(id).await.transpose() } else { Ok(None) }
-    }
-
     pub async fn get(&self, id: &str) -> Result<Option<Instance>, CallError> {
-        let described = self.describe(id).await?.filter(|described| described.owned && !described.terminated);
+        let described =
+            describe(&self.lookups, id).await?.filter(|described| described.owned && !described.terminated);
         Ok(described.map(|described| described.instance.clone()))
     }
 
@@ -136,7 +140,7 @@ impl Instances {
     }
 
     pub async fn terminate(&self, id: &ProviderId) -> Result<Termination, ProviderError> {
-        let described = match self.describe(id.short()).await? {
+        let described = match describe(&self.lookups, id.short()).await? {
             None if self.is_expected(id.short()) => return Ok(Termination::InProgress),
             Some(described) if !described.terminated => described,
             _ => {
@@ -157,7 +161,7 @@ impl Instances {
 
     /// Adds the tags that only a registered node can tell, without replacing a user's own.
     pub async fn name(&self, id: &ProviderId, claim: &str, node: &str) -> Result<(), ProviderError> {
-        let described = match self.describe(id.short()).await? {
+        let described = match describe(&self.naming_lookups, id.short()).await? {
             None if self.is_expected(id.short()) => {
                 return Err(ProviderError::new(ErrorKind::Transient, format!("EC2 does not list {id} yet")));
             }
@@ -196,6 +200,12 @@ impl Instances {
             Ok(())
         }
     }
+}
+
+async fn describe(lookups: &Lookups, id: &str) -> Result<Option<Arc<Described>>, CallError> {
+    // Anything else would fail its whole batch, or be read as a wildcard.
+    let is_id = id.strip_prefix("i-").is_some_and(|digits| digits.chars().all(|c| c.is_ascii_alphanumeric()));
+    if is_id { lookups.ask(id).await.transpose() } else { Ok(None) }
 }
 
 impl Reader {

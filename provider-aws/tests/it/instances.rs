@@ -93,6 +93,19 @@ async fn naming_keeps_a_users_name_and_is_done_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nodes_that_join_over_ten_seconds_share_three_lookups() {
+    let rig = Rig::new("{}");
+    let instances = launch_many(&rig, 40).await;
+    let before = rig.calls("DescribeInstances");
+    let name = async |(place, instance): (u32, &Instance)| {
+        sleep(Duration::from_millis(250) * place).await;
+        rig.provider.name_instance(&instance.id, "claim", "node").await.unwrap();
+    };
+    join_all((0..).zip(&instances).map(name)).await;
+    assert_eq!([rig.calls("DescribeInstances") - before, rig.calls("CreateTags")], [3, 40]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_kind_of_drift_is_found_and_clears_when_reverted() {
     let rig = Rig::new(
         "{subnets: [{id: subnet-a, zone: us-east-1a}, {id: subnet-b, zone: us-east-1b, tags: {}}],
