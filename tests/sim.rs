@@ -231,11 +231,12 @@ fn mistakes_are_named_before_anything_runs() {
 }
 
 #[test]
-fn a_workload_past_the_limit_ends_the_run_at_once() {
+fn workloads_past_the_limit_end_the_run_at_once() {
     for steps in [
         "deploy: {name: web, replicas: 1000000000}",
         "deploy: {name: web, kind: Job, replicas: 150001}",
         "deploy: {name: web, replicas: 200}, scale: {object: deployment/*, factor: 1000}",
+        "deploy: {name: a, replicas: 100}, deploy: {name: b, replicas: 100}, scale: {object: deployment/*, factor: 1000}",
     ] {
         let scenario = format!("steps: [{steps}]");
         let text = Chaos::run(&[("big.yaml", &scenario)], "big.yaml").exits(1).text;

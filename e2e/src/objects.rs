@@ -85,6 +85,7 @@ impl Objects {
     /// Returns a note for each object that the cluster has no use for.
     pub async fn apply(&mut self, objects: impl IntoIterator<Item = &Value>) -> Result<Vec<String>> {
         let mut objects: Vec<_> = objects.into_iter().collect();
+        check_limit(objects.iter().copied())?;
         let first = ["Namespace", "CustomResourceDefinition", "PriorityClass", "RuntimeClass"];
         objects.sort_by_key(|object| !first.contains(&text(object, "/kind")));
         let mut notes = Vec::new();
@@ -116,7 +117,7 @@ impl Objects {
         };
         let namespace = Some(text(object, "/metadata/namespace")).filter(|name| !name.is_empty());
         let collection = path(&resource, scope, namespace);
-        let mut object = within_limit(object.clone())?;
+        let mut object = object.clone();
         if let Some(metadata) = object["metadata"].as_object_mut() {
             // What `kubectl get` adds cannot be written to another cluster.
             metadata.retain(|key, _| !["resourceVersion", "uid", "managedFields"].contains(&key.as_str()));
@@ -191,24 +192,23 @@ impl Objects {
         let collection = path(resource, *scope, name.namespace.as_deref());
         if name.name != "*" {
             let address = format!("{collection}/{}", name.name);
-            let object = self.send(Method::GET, &address, None).await.map_err(plain)?;
-            return self
-                .send(method, &address, Some(&within_limit(body(&object))?))
-                .await
-                .map(drop)
-                .map_err(plain);
+            let body = body(&self.send(Method::GET, &address, None).await.map_err(plain)?);
+            check_limit([&body])?;
+            return self.send(method, &address, Some(&body)).await.map(drop).map_err(plain);
         }
         let everywhere = name.namespace.is_none();
         let collection = if everywhere { path(resource, Scope::Cluster, None) } else { collection };
         let list = self.send(Method::GET, &collection, None).await.map_err(plain)?;
-        for item in list["items"].as_array().into_iter().flatten() {
+        let is_ours =
+            |item: &&Value| !everywhere || text(item, "/metadata/namespace") != CONTROLLER_NAMESPACE;
+        let items = list["items"].as_array().into_iter().flatten().filter(is_ours);
+        let changes: Vec<_> = items.map(|item| (item, body(item))).collect();
+        check_limit(changes.iter().map(|(_, body)| body))?;
+        for (item, body) in changes {
             let namespace = text(item, "/metadata/namespace");
-            if everywhere && namespace == CONTROLLER_NAMESPACE {
-                continue;
-            }
             let address =
                 format!("{}/{}", path(resource, *scope, Some(namespace)), text(item, "/metadata/name"));
-            let done = self.send(method.clone(), &address, Some(&within_limit(body(item))?)).await;
+            let done = self.send(method.clone(), &address, Some(&body)).await;
             if code(&done) != Some(404) {
                 done.map_err(plain)?;
             }
@@ -233,13 +233,15 @@ impl Objects {
     }
 }
 
-/// Refuses an object or a patch that asks for more pods than a cluster can hold.
-fn within_limit(object: Value) -> Result<Value> {
-    for field in ["replicas", "parallelism"] {
-        let pods = object["spec"][field].as_u64().unwrap_or(0);
-        ensure!(pods <= MOST_PODS, "spec.{field}: {pods} pods are more than the limit of {MOST_PODS}");
-    }
-    Ok(object)
+/// Refuses objects or patches that together ask for more pods than a cluster can hold.
+fn check_limit<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Result<()> {
+    let wishes = objects.into_iter().flat_map(|it| [&it["spec"]["replicas"], &it["spec"]["parallelism"]]);
+    let pods = wishes.filter_map(Value::as_u64).fold(0, u64::saturating_add);
+    ensure!(
+        pods <= MOST_PODS,
+        "the workloads ask for {pods} pods, which is more than the limit of {MOST_PODS}"
+    );
+    Ok(())
 }
 
 pub(crate) fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
