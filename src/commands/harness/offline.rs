@@ -15,8 +15,10 @@ use serde_json::{Value, json};
 use tenon_controller::manifest::{self, Manifest};
 use tenon_controller::offline::{Input, Model, Settings};
 use tenon_provider_api::{Clock, ClusterFacts, labels};
-use tenon_provider_aws::{AwsProvider, Environment, Identity, Route, RouteError};
+use tenon_provider_aws::{AwsProvider, Environment, Identity};
 use tenon_provider_fake::{FakeCloud, World};
+
+use super::sim_provider::route_into;
 
 pub const SPOT_NOTE: &str =
     "Spot prices are a typical discount, not the market's, unless --world gives them.";
@@ -164,10 +166,7 @@ impl Account {
             region: cloud.region(),
             identity: Identity::Keys { access_key_id: "offline".into(), secret_access_key: "offline".into() },
             clock: Clock::system(),
-            route: Route::in_process(move |request| {
-                let cloud = cloud.clone();
-                async move { cloud.handle(request).await.map_err(|error| RouteError::Lost(error.to_string())) }
-            }),
+            route: route_into(&cloud),
         };
         let provider = AwsProvider::with_environment(options, environment)?;
         let mut model = checked.resolve(&provider, &facts).await?;

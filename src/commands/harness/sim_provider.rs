@@ -6,15 +6,15 @@ use anyhow::Result;
 use tenon_e2e::sim::Setup;
 use tenon_provider_api::CloudProvider;
 use tenon_provider_aws::{AwsProvider, Environment, Identity, Options, Route, RouteError};
-use tenon_provider_fake::DnsFault;
+use tenon_provider_fake::{DnsFault, FakeCloud};
 
-pub fn provider(setup: &Setup) -> Result<Arc<dyn CloudProvider>> {
-    let (cloud, dns) = (setup.cloud.clone(), setup.cloud.clone());
+pub fn route_into(cloud: &FakeCloud) -> Route {
+    let (cloud, dns) = (cloud.clone(), cloud.clone());
     let route = Route::in_process(move |request| {
         let cloud = cloud.clone();
         async move { cloud.handle(request).await.map_err(|dropped| RouteError::Lost(dropped.to_string())) }
     });
-    let route = route.with_lookup(move |host| {
+    route.with_lookup(move |host| {
         let dns = dns.clone();
         async move {
             match dns.resolve(&host).await {
@@ -23,8 +23,10 @@ pub fn provider(setup: &Setup) -> Result<Arc<dyn CloudProvider>> {
                 Err(fault) => Err(format!("failed ({fault})")),
             }
         }
-    });
+    })
+}
 
+pub fn provider(setup: &Setup) -> Result<Arc<dyn CloudProvider>> {
     let world = setup.cloud.world();
     let identity = if setup.web_identity {
         let role_arn =
@@ -35,6 +37,7 @@ pub fn provider(setup: &Setup) -> Result<Arc<dyn CloudProvider>> {
     };
     let mut options: Options = setup.options()?;
     options.reserved_capacity = setup.options::<tenon_controller::Options>()?.feature_gates.reserved_capacity;
-    let environment = Environment { region: world.region, identity, clock: setup.clock, route };
+    let environment =
+        Environment { region: world.region, identity, clock: setup.clock, route: route_into(&setup.cloud) };
     Ok(Arc::new(AwsProvider::with_environment(options, environment)?))
 }
