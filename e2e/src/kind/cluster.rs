@@ -24,6 +24,8 @@ const DELETE: &str =
 
 pub struct KindCluster {
     pub client: kube::Client,
+    /// For what the API server passes on to a pod, whose own 503 is an answer and is not retried.
+    pub proxy_client: kube::Client,
     pub crds: Vec<Value>,
     /// The names of the real nodes, which are also those of their containers.
     pub nodes: Vec<String>,
@@ -72,7 +74,8 @@ impl KindCluster {
         }
         let kubeconfig = run(&mut kind(&["get", "kubeconfig"])).await?;
         fs::write(file("kubeconfig"), &kubeconfig)?;
-        let client = patient(connect(manifest::parse_typed("kind's kubeconfig", &kubeconfig)?).await?);
+        let proxy_client = connect(manifest::parse_typed("kind's kubeconfig", &kubeconfig)?).await?;
+        let client = patient(proxy_client.clone());
         let nodes = run(&mut kind(&["get", "nodes"])).await?;
         let nodes = nodes.lines().filter(|node| !node.ends_with("-external-load-balancer"));
 
@@ -84,7 +87,7 @@ impl KindCluster {
 
         let nodes = nodes.map(str::to_owned).collect();
         let turn = Arc::new(Mutex::new(if exists { State::Used } else { State::Clean }));
-        Ok(Self { client, crds, nodes, image, engine, turn, _deletion: deletion, files })
+        Ok(Self { client, proxy_client, crds, nodes, image, engine, turn, _deletion: deletion, files })
     }
 
     /// Waits until no other scenario has the cluster.

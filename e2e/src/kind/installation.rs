@@ -68,7 +68,7 @@ impl Installation {
         let name = charts::release(CLOUD);
         let service = cluster.api::<Service>().get(&name).await?;
         let proxy = format!("/api/v1/namespaces/{CONTROLLER_NAMESPACE}/services/{name}:http/proxy");
-        let control_port = ControlPort::open(cluster.client.clone(), proxy).await?;
+        let control_port = ControlPort::open(cluster.proxy_client.clone(), proxy).await?;
 
         let token_file = Path::new(TOKEN_FOLDER).join("token");
         let token_file = scenario.controller.web_identity.then_some(token_file.as_path());

@@ -79,8 +79,11 @@ impl Pods {
         let port = ports.find(|port| port.name.as_deref() == Some(port_name));
         let port = port.with_context(|| format!("{name} has no port {port_name}"))?.container_port;
         let uri = format!("/api/v1/namespaces/{CONTROLLER_NAMESPACE}/pods/{name}:{port}/proxy{path}");
-        let reply =
-            self.cluster.client.send(http::Request::get(uri).body(kube::client::Body::empty())?).await?;
+        let reply = self
+            .cluster
+            .proxy_client
+            .send(http::Request::get(uri).body(kube::client::Body::empty())?)
+            .await?;
         let status = reply.status().as_u16();
         let body = String::from_utf8_lossy(&reply.into_body().collect().await?.to_bytes()).into_owned();
         // The API server's own 503 must not pass for the controller's.
