@@ -112,6 +112,11 @@ pub trait Environment: Send + Sync {
         Ok(None)
     }
 
+    /// The name of the replica that holds the Lease; see [`Need::ApiServerFaults`].
+    async fn leader(&self) -> Result<String> {
+        bail!("this cluster cannot tell its replicas apart")
+    }
+
     /// Starts every replica that is not running, and does not wait for readiness.
     ///
     /// `env` is the whole of the scenario's settings, by Karpenter's variable names.

@@ -2,8 +2,11 @@
 
 mod budgets;
 mod disruption;
+mod drain;
+mod effort;
 mod instances;
 mod limits;
+mod neglect;
 mod rest;
 #[cfg(test)]
 mod tests;
@@ -16,10 +19,11 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use neglect::Neglect;
 pub(crate) use rest::{last_activity, orphans, unmatched, waiting_pods};
 
 use crate::observe::{Change, Machine};
-use crate::record::{Check, CheckKind, Verdict};
+use crate::record::{Check, CheckKind, Event, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -36,6 +40,12 @@ pub enum Invariant {
     PodDisruptionBudgets,
     /// Always: a disruption by choice ends no pod or node that is marked do-not-disrupt.
     DoNotDisrupt,
+    /// Always: the controller terminates no instance on which workloads still run.
+    DrainedFirst,
+    /// Always: no pod stays pending while an offering that its pool allows could run it.
+    PodsGetNodes,
+    /// Always: a fault that lasts costs a bounded rate of launch calls, claims and events.
+    BoundedEffort,
     /// Always: the controller stays up, and `/healthz` answers.
     Health,
     /// Once faults stop: every pod that can run does.
@@ -68,6 +78,10 @@ pub struct Evidence {
     /// In the order of their versions.
     pub changes: Vec<Change>,
     pub machines: Vec<Machine>,
+    /// When the cloud refused a launch call.
+    pub failed_launches: Vec<f64>,
+    /// Kubernetes Events.
+    pub events: Vec<Event>,
     pub meddling: Meddling,
 }
 
@@ -78,6 +92,8 @@ pub struct Meddling {
     pub deleted: Vec<(f64, String)>,
     /// When it scaled, changed or deleted something, after which workloads delete their own pods.
     pub writes: Vec<f64>,
+    /// When it changed anything at all: an object, a fault or the controller.
+    pub steps: Vec<f64>,
     /// When it first started a fault that strikes running instances.
     pub first_strike: Option<f64>,
 }
@@ -86,12 +102,14 @@ pub struct Meddling {
 const STALE: f64 = 15.0;
 
 impl Evidence {
-    /// Breaches of the invariants that must hold at every moment, but for `health`.
+    /// Breaches of the invariants that must hold at every moment, but for `health` and `pods-get-nodes`.
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = instances::doubled(self);
         findings.extend(instances::foreign_terminated(self));
         findings.extend(limits::exceeded(self));
         findings.extend(disruption::broken_promises(self));
+        findings.extend(drain::undrained(self));
+        findings.extend(effort::unbounded(self));
         findings
     }
 

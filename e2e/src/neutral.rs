@@ -156,6 +156,10 @@ impl Environment for Running {
         self.sandbox.api_faults()
     }
 
+    async fn leader(&self) -> Result<String> {
+        self.sandbox.leader().await
+    }
+
     fn set_provider_faults(&self, faults: &[&Value]) -> Result<()> {
         let faults: Vec<Fault> = serde_json::from_value(json!(faults)).context("providerFault")?;
         // The controller reads the file at any moment, so it must never be half written.

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{
     Call, DnsFault, Error, Fault, FaultId, FaultStatus, Instance, InstanceType, KubeletOptions, Kubelets,
-    LaunchTemplate, Listen, Profile, Service, World,
+    LaunchTemplate, Launchable, Listen, Profile, Service, World,
     server::{Listeners, Shared},
     state::State,
 };
@@ -223,6 +223,12 @@ impl FakeCloud {
 
     pub fn instance_types(&self) -> Vec<InstanceType> {
         self.shared.with(|state| state.catalog.types().map(|kind| InstanceType::clone(kind)).collect())
+    }
+
+    /// Where a fleet would get an instance now, given capacity, quotas and faults. Empty while a fault
+    /// of any other kind is on, since then no launch is sure to work.
+    pub fn launchable(&self) -> Vec<Launchable> {
+        self.shared.with(|state| state.launchable())
     }
 
     /// Every instance in launch order, terminated ones included.

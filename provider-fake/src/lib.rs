@@ -36,7 +36,9 @@ pub use cloud::{Builder, ConnectionDropped, FakeCloud};
 pub use error::Error;
 pub use fault::{DnsFault, Effect, Fault, FaultId, FaultStatus, Match};
 pub use kubelet::{KubeletOptions, Kubelets, annotations};
-pub use records::{Call, CapacityType, Instance, InstanceState, LaunchTemplate, Service, Tags, Terminator};
+pub use records::{
+    Call, CapacityType, Instance, InstanceState, LaunchTemplate, Launchable, Service, Tags, Terminator,
+};
 pub use server::Listen;
 pub use span::Span;
 pub use world::{Profile, World};

@@ -8,9 +8,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::FaultId;
+use crate::{FaultId, InstanceType};
 
 pub type Tags = BTreeMap<String, String>;
+
+/// A type, zone and capacity type that has room for one more instance.
+#[derive(Clone, Debug)]
+pub struct Launchable {
+    pub instance_type: Arc<InstanceType>,
+    pub zone: String,
+    pub capacity_type: CapacityType,
+}
 
 /// An AWS service, or the DNS server that names them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]

@@ -1,7 +1,7 @@
 //! The promises that a disruption by choice must keep.
 //!
 //! The controller is not asked why a node goes. It goes by choice unless the records show a
-//! cause: the scenario deleted it, it expired, it never came up, or it or its instance failed.
+//! cause: the scenario deleted it, it expired, it never ran a pod, or it or its instance failed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -131,7 +131,7 @@ impl<'a> Replay<'a> {
         deleted
             || expired
             || struck
-            || !claim.is("Initialized")
+            || !(claim.is("Initialized") || self.workloads_on(node).next().is_some())
             || !node.is("Ready")
             || (unrecorded_cause && self.stated_reason(at, claim).is_none())
     }
@@ -198,11 +198,14 @@ impl<'a> Replay<'a> {
         if self.has_cause(at, claim, node) {
             return;
         }
-        let running = self.cluster.all(Kind::Pod).filter(|pod| pod.state() == State::Running);
-        let lost: Vec<_> = running.filter(|pod| pod.node.as_ref() == Some(&node.name)).cloned().collect();
-        for pod in lost.iter().filter(|pod| !pod.daemon && !pod.stays_in_drain) {
-            self.judge(at, pod, claim, "still running at the end", true);
+        for pod in self.workloads_on(node).cloned().collect::<Vec<_>>() {
+            self.judge(at, &pod, claim, "still running at the end", true);
         }
+    }
+
+    fn workloads_on(&self, node: &Object) -> impl Iterator<Item = &Arc<Object>> {
+        let pods = self.cluster.all(Kind::Pod);
+        pods.filter(|pod| pod.node.as_ref() == Some(&node.name) && pod.is_running_workload())
     }
 
     fn judge(&mut self, at: f64, pod: &Object, claim: &Object, fate: &str, past_budgets: bool) {

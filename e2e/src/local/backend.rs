@@ -59,7 +59,7 @@ pub struct Sandbox {
     // Dropped in this order, so that nothing outlives what it talks to.
     slots: Mutex<Vec<Slot>>,
     occupied: Mutex<Option<TcpListener>>,
-    _proxy: Option<Proxy>,
+    _proxies: Vec<Proxy>,
     _kubelets: Option<Kubelets>,
     cloud: Option<CloudControl>,
     cluster: LocalCluster,
@@ -104,17 +104,19 @@ impl Sandbox {
     ) -> Result<Self> {
         Objects::new(cluster.client(), &[]).apply(&rbac::objects(&command.crds)?).await?;
         let api_faults = ApiFaults::default();
-        let mut kubeconfig = cluster.kubeconfig_for(command.admin);
-        let mut proxy = None;
-        if scenario.needs().contains(&Need::ApiServerFaults) {
-            let started = Proxy::start(connect(kubeconfig).await?, api_faults.clone()).await?;
-            kubeconfig = proxy.insert(started).kubeconfig.clone();
+        let slots: Vec<Slot> = (0..scenario.controller.replicas).map(Slot::new).collect::<Result<_>>()?;
+        let mut proxies = Vec::new();
+        for slot in &slots {
+            let mut kubeconfig = cluster.kubeconfig_for(command.admin);
+            if scenario.needs().contains(&Need::ApiServerFaults) {
+                let proxy = Proxy::start(connect(kubeconfig).await?, api_faults.clone(), &slot.name).await?;
+                kubeconfig = proxy.kubeconfig.clone();
+                proxies.push(proxy);
+            }
+            fs::write(slot.kubeconfig_path(cluster.folder()), kubeconfig.to_string())?;
         }
-        let kubeconfig_path = cluster.folder().join("controller.kubeconfig");
-        fs::write(&kubeconfig_path, kubeconfig.to_string())?;
 
         let mut env: BTreeMap<_, _> = [
-            ("KUBECONFIG", kubeconfig_path.to_string_lossy().as_ref()),
             ("CLUSTER_NAME", CLUSTER_NAME),
             ("CLUSTER_CA_BUNDLE", cluster.authority()),
             ("SYSTEM_NAMESPACE", CONTROLLER_NAMESPACE),
@@ -136,9 +138,9 @@ impl Sandbox {
         env.append(&mut command.env);
 
         Ok(Self {
-            slots: Mutex::new((0..scenario.controller.replicas).map(Slot::new).collect::<Result<_>>()?),
+            slots: Mutex::new(slots),
             occupied: Mutex::default(),
-            _proxy: proxy,
+            _proxies: proxies,
             _kubelets: kubelets.flatten(),
             cloud,
             cluster,
@@ -173,15 +175,6 @@ impl Sandbox {
     pub fn replace_program(&mut self, program: PathBuf, args: Vec<String>) {
         (self.command.program, self.command.args) = (program, args);
     }
-
-    async fn leader(&self) -> Result<usize> {
-        let holder = lease_holder(self.client()).await?;
-        let slots = self.slots.lock();
-        let named = slots.iter().position(|slot| holder.starts_with(&slot.name));
-        named
-            .or((slots.len() == 1).then_some(0))
-            .with_context(|| format!("no replica is the leader, `{holder}`"))
-    }
 }
 
 #[async_trait]
@@ -202,11 +195,19 @@ impl Environment for Sandbox {
         Some(&self.api_faults)
     }
 
+    async fn leader(&self) -> Result<String> {
+        let holder = lease_holder(self.client()).await?;
+        let slots = self.slots.lock();
+        let leader = slots.iter().find(|slot| slots.len() == 1 || holder.starts_with(&slot.name));
+        leader.map(|slot| slot.name.clone()).with_context(|| format!("no replica is the leader, `{holder}`"))
+    }
+
     async fn start_controller(&self, env: &BTreeMap<String, String>) -> Result<()> {
         let supervisor = self.cluster.supervisor();
         for slot in self.slots.lock().iter_mut() {
             if !slot.is_running() {
                 let mut command = supervisor.command(&self.command.program);
+                command.env("KUBECONFIG", slot.kubeconfig_path(self.cluster.folder()));
                 command.args(&self.command.args).envs(&self.command.env).envs(env).envs(slot.configure(env)?);
                 slot.process = Some(supervisor.spawn(&slot.name, &mut command)?);
             }
@@ -219,9 +220,9 @@ impl Environment for Sandbox {
             Replicas::All => None,
             Replicas::Leader => Some(self.leader().await?),
         };
-        let processes: Vec<_> = (self.slots.lock().iter_mut().enumerate())
-            .filter(|(index, _)| only.is_none_or(|leader| leader == *index))
-            .filter_map(|(_, slot)| slot.process.take())
+        let processes: Vec<_> = (self.slots.lock().iter_mut())
+            .filter(|slot| only.as_ref().is_none_or(|leader| *leader == slot.name))
+            .filter_map(|slot| slot.process.take())
             .collect();
         if how == Stop::Gracefully {
             let stops = processes.into_iter().map(|process| process.terminate(STOP_DEADLINE));

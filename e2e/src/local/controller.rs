@@ -107,6 +107,10 @@ impl Slot {
         self.process.as_mut().is_some_and(|process| process.exit_status().is_none())
     }
 
+    pub fn kubeconfig_path(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("{}.kubeconfig", self.name))
+    }
+
     pub fn log_path(&self, folder: &Path) -> PathBuf {
         folder.join(format!("{}.log", self.name))
     }

@@ -36,6 +36,8 @@ pub struct Object {
     pub created: Timestamp,
     pub deleting: bool,
     pub do_not_disrupt: bool,
+    /// Of a claim whose drain may end pods by force.
+    pub has_drain_deadline: bool,
     pub conditions: Vec<Condition>,
     /// Of a node or a claim.
     pub provider_id: Option<String>,
@@ -47,8 +49,10 @@ pub struct Object {
     pub daemon: bool,
     /// Tolerates the taint of a disrupted node, so a drain leaves it alone.
     pub stays_in_drain: bool,
-    /// Null for pods and nodes.
+    /// Null for nodes, and for pods that have a node.
     pub spec: Value,
+    /// Null but for a node class.
+    pub status: Value,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,7 +76,8 @@ impl Object {
         let optional = |pointer| Some(text(&data, pointer).to_owned()).filter(|text| !text.is_empty());
         let (name, namespace) = (meta.name.unwrap_or_default(), meta.namespace.unwrap_or_default());
         let capacity = data.pointer("/status/capacity").and_then(Value::as_object).into_iter().flatten();
-        let protection = meta.annotations.as_ref().and_then(|all| all.get("karpenter.sh/do-not-disrupt"));
+        let annotation = |key: &str| meta.annotations.as_ref()?.get(key);
+        let node = optional("/spec/nodeName");
         Self {
             kind,
             id: object_id(kind_name, &namespace, &name),
@@ -82,7 +87,8 @@ impl Object {
             labels: meta.labels.unwrap_or_default(),
             created: meta.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             deleting: meta.deletion_timestamp.is_some(),
-            do_not_disrupt: protection.is_some_and(|value| value == "true"),
+            do_not_disrupt: annotation("karpenter.sh/do-not-disrupt").is_some_and(|value| value == "true"),
+            has_drain_deadline: annotation("karpenter.sh/nodeclaim-termination-timestamp").is_some(),
             conditions: items("/status/conditions")
                 .map(|condition| Condition {
                     kind: text(condition, "/type").to_owned(),
@@ -95,13 +101,14 @@ impl Object {
             taints: items("/spec/taints").map(|taint| text(taint, "/key").to_owned()).collect(),
             capacity: capacity.map(|(resource, amount)| (resource.clone(), quantity(amount))).collect(),
             phase: text(&data, "/status/phase").to_owned(),
-            node: optional("/spec/nodeName"),
             daemon: meta.owner_references.iter().flatten().any(|owner| owner.kind == "DaemonSet"),
             stays_in_drain: items("/spec/tolerations").any(|toleration| {
                 ["", DISRUPTED_TAINT].contains(&text(toleration, "/key"))
                     && ["", "NoSchedule"].contains(&text(toleration, "/effect"))
             }),
-            spec: if matches!(kind, Kind::Pod | Kind::Node) { Value::Null } else { data["spec"].clone() },
+            spec: if kind == Kind::Node || node.is_some() { Value::Null } else { data["spec"].clone() },
+            status: if kind == Kind::NodeClass { data["status"].clone() } else { Value::Null },
+            node,
         }
     }
 
@@ -135,6 +142,11 @@ impl Object {
 
     pub fn is_tainted_for_disruption(&self) -> bool {
         self.taints.iter().any(|key| key == DISRUPTED_TAINT)
+    }
+
+    /// A running pod that a drain has to evict.
+    pub fn is_running_workload(&self) -> bool {
+        self.kind == Kind::Pod && self.state() == State::Running && !self.daemon && !self.stays_in_drain
     }
 
     /// The API server marks a pod so when it grants an eviction.

@@ -1,11 +1,16 @@
 //! The faults that a run has started.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use tenon_provider_fake::{Effect, Fault, FaultId};
 
 use super::Run;
 use crate::api_faults::ApiFault;
 use crate::record::{CheckKind, FaultWindow, Verdict};
+
+/// How long the replicas may take to elect a leader.
+const ELECTION: Duration = Duration::from_mins(2);
 
 pub struct ActiveFault {
     handle: Handle,
@@ -34,12 +39,25 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub(super) fn start_api_fault(&mut self, fault: &ApiFault, label: String) -> Result<()> {
+    pub(super) async fn start_api_fault(&mut self, fault: &ApiFault, label: String) -> Result<()> {
         let faults =
             self.monitor.environment.api_faults().context("this cluster has no API server faults")?;
+        let leader = if fault.replica.is_some() { Some(self.leader().await?) } else { None };
         let window = FaultWindow { label, from: self.monitor.now(), to: f64::INFINITY };
-        self.faults.push(ActiveFault { handle: Handle::ApiServer(faults.add(fault.clone())), window });
+        self.faults
+            .push(ActiveFault { handle: Handle::ApiServer(faults.add(fault.clone(), leader)), window });
         Ok(())
+    }
+
+    /// The replica that leads, once one does.
+    pub(super) async fn leader(&self) -> Result<String> {
+        let mut patience = self.patience(ELECTION);
+        loop {
+            let leader = self.monitor.environment.leader().await;
+            if leader.is_ok() || !patience.wait().await {
+                return leader;
+            }
+        }
     }
 
     pub(super) fn start_provider_fault(&mut self, fault: &serde_json::Value, label: String) -> Result<()> {
@@ -69,22 +87,16 @@ impl Run<'_> {
         if window.from <= window.to {
             self.record.faults.push(window.clone());
         }
-        match handle {
-            Handle::Provider(_) => self.send_provider_faults()?,
+        let hits = match handle {
+            Handle::Provider(_) => return self.send_provider_faults(),
             Handle::ApiServer(number) => {
-                self.monitor.environment.api_faults().inspect(|faults| faults.remove(number));
+                self.monitor.environment.api_faults().map_or(0, |faults| faults.remove(number)).into()
             }
-            Handle::Cloud(id) => {
-                if self.cloud()?.remove_fault(id).await?.hits == 0 {
-                    let detail = "it never took effect, so it tested nothing".to_owned();
-                    self.check(
-                        format!("fault: {}", window.label),
-                        CheckKind::Harness,
-                        Verdict::Skipped,
-                        detail,
-                    );
-                }
-            }
+            Handle::Cloud(id) => self.cloud()?.remove_fault(id).await?.hits,
+        };
+        if hits == 0 {
+            let detail = "it never took effect, so it tested nothing".to_owned();
+            self.check(format!("fault: {}", window.label), CheckKind::Harness, Verdict::Skipped, detail);
         }
         Ok(())
     }

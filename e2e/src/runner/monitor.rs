@@ -12,11 +12,13 @@ use tokio::time::{sleep, timeout};
 
 use super::observed::{Observed, Source, has_crashed};
 use super::{Progress, Update};
+use crate::api_faults::ApiFaults;
+use crate::cloud::CloudControl;
 use crate::harness::{CLUSTER_NAME, Environment, ReplicaState};
 use crate::invariants::Invariant;
 use crate::observe::{Machine, Sighting};
 use crate::record::{CallRecord, LogLine, Sample};
-use crate::scenario::{Condition, ProbePath, Scenario};
+use crate::scenario::{Condition, Labels, ProbePath, Scenario};
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 /// How long `/healthz` may fail, in seconds. A kubelet with the default probe would restart it by then.
@@ -30,6 +32,7 @@ pub struct Monitor<'a> {
     pub observed: Mutex<Observed>,
     progress: &'a dyn Progress,
     cluster_name: &'a str,
+    unschedulable: &'a [Labels],
     paths: BTreeSet<ProbePath>,
     /// Each lock keeps an older answer from overwriting a newer one.
     cloud: tokio::sync::Mutex<CloudCursor>,
@@ -56,6 +59,7 @@ impl<'a> Monitor<'a> {
             observed: Mutex::default(),
             progress,
             cluster_name: scenario.world.as_ref().map_or(CLUSTER_NAME, |world| &world.cluster.name),
+            unschedulable: &scenario.settle.unschedulable,
             paths: asked.chain([ProbePath::Healthz]).collect(),
             cloud: tokio::sync::Mutex::default(),
             unhealthy: tokio::sync::Mutex::default(),
@@ -147,6 +151,13 @@ impl<'a> Monitor<'a> {
             observed.machines = machines.collect();
         }
         observed.test_holds(self.now(), Source::Cloud);
+        if let CloudControl::InProcess(fake) = cloud {
+            let Observed { neglect, cluster, machines, replicas, .. } = &mut *observed;
+            let can_act = replicas.iter().any(|replica| replica.state == ReplicaState::Running)
+                && !self.environment.api_faults().is_some_and(ApiFaults::any_in_force);
+            let launchable = || if can_act { fake.launchable() } else { Vec::new() };
+            neglect.look(self.now(), cluster, machines, self.unschedulable, launchable);
+        }
         self.progress.update(Update::Cloud {
             calls: &observed.calls[known_calls..],
             launched: observed.machines.get(known_machines..).unwrap_or_default(),

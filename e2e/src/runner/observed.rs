@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::harness::{ProbeReply, Replica, ReplicaState};
-use crate::invariants::Finding;
+use crate::invariants::{Finding, Neglect};
 use crate::observe::{Change, Cluster, Kind, Machine, Object, Sighting, Timeline};
 use crate::record::{CallRecord, Event, LogLine};
 use crate::scenario::{
@@ -31,6 +31,7 @@ pub struct Observed {
     /// The latest reply, or error, by replica and path.
     pub probes: BTreeMap<(String, ProbePath), Result<ProbeReply, String>>,
     pub health: Vec<Finding>,
+    pub neglect: Neglect,
     pub marks: BTreeMap<String, f64>,
     pub holds: Vec<Hold>,
 }
@@ -106,6 +107,7 @@ impl Observed {
             self.evictions.push((at, object.clone()));
         }
         self.timeline.note(&change, before.as_deref(), &self.cluster);
+        self.neglect.note(&change);
         self.changes.push(change);
         self.test_holds(at, Source::Watch(object.kind));
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Run;
+use crate::cloud::CloudControl;
 use crate::invariants::{self, Evidence, Finding, Invariant};
 use crate::record::{CheckKind, Verdict};
 use crate::scenario::{ControllerAction, Settle, Span};
@@ -12,6 +13,7 @@ use crate::scenario::{ControllerAction, Settle, Span};
 impl Run<'_> {
     /// What is still wrong when the time is up.
     pub(super) async fn settle(&mut self) -> Result<Vec<Finding>> {
+        self.meddling.steps.push(self.monitor.now());
         self.stop_all_faults().await?;
         self.control(ControllerAction::Start).await?;
         let Settle { within, quiet_for, .. } = self.scenario.settle;
@@ -64,24 +66,35 @@ impl Run<'_> {
         let mut evidence = {
             let mut observed = self.monitor.observed.lock();
             findings.append(&mut observed.health);
+            findings.append(&mut observed.neglect.findings);
+            let failed =
+                observed.calls.iter().filter(|call| call.action == "CreateFleet" && call.error.is_some());
+            let failed_launches = failed.map(|call| call.at).collect();
             Evidence {
                 start: self.monitor.start,
                 changes: std::mem::take(&mut observed.changes),
                 machines: observed.machines.clone(),
+                failed_launches,
+                events: observed.events.clone(),
                 meddling: std::mem::take(&mut self.meddling),
             }
         };
         evidence.changes.sort_by_key(|change| change.version);
         findings.extend(evidence.findings());
 
-        let from_cloud = [OneInstancePerClaim, OnlyOwnedTerminated];
-        let from_cluster = [PoolLimits, DisruptionBudgets, PodDisruptionBudgets, DoNotDisrupt, Health];
+        let from_cloud = [OneInstancePerClaim, OnlyOwnedTerminated, DrainedFirst, PodsGetNodes];
+        let from_cluster =
+            [PoolLimits, DisruptionBudgets, PodDisruptionBudgets, DoNotDisrupt, BoundedEffort, Health];
         let at_rest = [PodsRun, NoOrphans, ComesToRest];
         for invariant in [&from_cloud[..], &from_cluster, &at_rest].concat() {
             let excuse = if self.scenario.waive.contains(&invariant) {
                 "the scenario waives it"
             } else if from_cloud.contains(&invariant) && self.monitor.environment.cloud().is_none() {
                 "it needs the fake cloud's records"
+            } else if invariant == PodsGetNodes
+                && !matches!(self.monitor.environment.cloud(), Some(CloudControl::InProcess(_)))
+            {
+                "it needs a fake cloud in this process"
             } else if at_rest.contains(&invariant) && !settled {
                 "the run ended early"
             } else {

@@ -72,6 +72,12 @@ impl Run<'_> {
         ) {
             self.meddling.writes.push(at);
         }
+        if !matches!(
+            step,
+            Step::Say(_) | Step::Mark(_) | Step::Wait(_) | Step::Rest(_) | Step::Expect(_) | Step::Always(_)
+        ) {
+            self.meddling.steps.push(at);
+        }
         match step {
             Step::Say(_) | Step::Repeat(_) => {}
             Step::Mark(name) => {
@@ -94,7 +100,7 @@ impl Run<'_> {
             }
             Step::Fault(fault) => self.start_fault(fault).await?,
             Step::ProviderFault(fault) => self.start_provider_fault(fault, step.to_string())?,
-            Step::ApiFault(fault) => self.start_api_fault(fault, step.to_string())?,
+            Step::ApiFault(fault) => self.start_api_fault(fault, step.to_string()).await?,
             Step::StopFaults(Faults::All) => self.stop_all_faults().await?,
             Step::StopFaults(Faults::Last) => self.stop_last_fault().await?,
             Step::World(patch) => self.cloud()?.patch_world(&Value::Object(patch.clone())).await?,
@@ -122,6 +128,12 @@ impl Run<'_> {
 
     pub(super) async fn control(&self, action: ControllerAction) -> Result<()> {
         let environment = self.monitor.environment;
+        // A replica that has only just started may have yet to take the Lease.
+        if matches!(action, ControllerAction::KillLeader | ControllerAction::StopLeader)
+            && environment.api_faults().is_some()
+        {
+            self.leader().await?;
+        }
         match action {
             ControllerAction::Start => environment.start_controller(&self.env).await,
             ControllerAction::Stop => environment.stop_controller(Replicas::All, Stop::Gracefully).await,

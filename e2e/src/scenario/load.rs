@@ -116,10 +116,13 @@ fn check_step(step: &Step, marks: &BTreeSet<&str>) -> Result<()> {
                 fault.status.is_none_or(|code| (400..600).contains(&code)),
                 "status must be from 400 to 599"
             );
-            let delays = !(fault.latency.duration() + fault.reply_latency.duration()).is_zero();
             ensure!(
-                delays || fault.cut || fault.status.is_some(),
-                "give latency, replyLatency, status or cut"
+                fault.acts_on_requests() || fault.acts_on_watches(),
+                "give latency, replyLatency, status, cut, stall or lag"
+            );
+            ensure!(
+                fault.times.is_none() || !fault.acts_on_watches(),
+                "stall and lag last until they are stopped, so they take no `times`"
             );
         }
         Step::Scale(scale) => {

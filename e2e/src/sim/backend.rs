@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tenon_provider_api::Clock;
@@ -18,6 +17,7 @@ use crate::api_faults::ApiFaults;
 use crate::cloud::{self, CloudControl};
 use crate::harness::{
     Backend, CONTROLLER_NAMESPACE, Environment, Need, ProbeReply, Replica, ReplicaState, Replicas, Stop,
+    lease_holder,
 };
 use crate::local::proxy;
 use crate::scenario::Scenario;
@@ -85,20 +85,13 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn controller_client(&self) -> kube::Client {
+    fn client_of(&self, replica: &str) -> kube::Client {
         match &self.api_faults {
-            Some(faults) => kube::Client::new(proxy::router(self.client(), faults.clone()), "default"),
+            Some(faults) => {
+                kube::Client::new(proxy::router(self.client(), faults.clone(), replica), "default")
+            }
             None => self.client(),
         }
-    }
-
-    async fn leader(&self) -> Result<String> {
-        let leases = kube::Api::<Lease>::namespaced(self.client(), CONTROLLER_NAMESPACE);
-        let lease = leases.get_opt("karpenter-leader-election").await?;
-        let holder = lease.and_then(|lease| lease.spec?.holder_identity).unwrap_or_default();
-        let processes = self.processes.lock();
-        let leader = processes.iter().find(|(_, process)| self.replicas == 1 || process.is(&holder));
-        leader.map(|(name, _)| name.clone()).with_context(|| format!("no replica is the leader, `{holder}`"))
     }
 }
 
@@ -128,6 +121,13 @@ impl Environment for Simulation {
         self.api_faults.as_ref()
     }
 
+    async fn leader(&self) -> Result<String> {
+        let holder = lease_holder(self.client()).await?;
+        let processes = self.processes.lock();
+        let leader = processes.iter().find(|(_, process)| self.replicas == 1 || process.is(&holder));
+        leader.map(|(name, _)| name.clone()).with_context(|| format!("no replica is the leader, `{holder}`"))
+    }
+
     async fn start_controller(&self, env: &BTreeMap<String, String>) -> Result<()> {
         let mut settings = BTreeMap::from(
             [
@@ -149,7 +149,7 @@ impl Environment for Simulation {
                     clock: self.clock,
                     web_identity: self.web_identity,
                 };
-                let process = Process::start(&self.simulator, &setup, self.controller_client(), *seed)?;
+                let process = Process::start(&self.simulator, &setup, self.client_of(&name), *seed)?;
                 processes.insert(name, process);
             }
         }

@@ -109,7 +109,7 @@ fn usual(code: &str) -> (u16, &'static str) {
     known.map_or((400, "The request failed."), |&(_, status, message)| (status, message))
 }
 
-pub(super) fn is_capacity_code(code: &str) -> bool {
+pub(crate) fn is_capacity_code(code: &str) -> bool {
     CAPACITY_CODES.contains(&code)
 }
 

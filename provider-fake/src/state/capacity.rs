@@ -7,9 +7,9 @@ use std::{
 
 use super::{State, target::Target};
 use crate::{
-    CapacityType, Effect, FaultId, InstanceType, Match, Profile,
+    CapacityType, Effect, Fault, FaultId, InstanceType, Launchable, Match, Profile, Service,
     api::{
-        error::{ApiError, is_pool_error},
+        error::{ApiError, is_capacity_code, is_pool_error},
         fail,
     },
     fault::active::{CallKind, Subject},
@@ -102,8 +102,7 @@ impl State {
 
     /// The tightest of the limits on a pool, but for addresses and faults that refuse launches outright.
     fn room(&self, target: &Target, call: CallKind) -> Room {
-        let (subject, vcpus) = (target.subject(), target.kind.vcpus);
-        let mut room = self.depth(subject, call);
+        let mut room = self.depth(target.subject(), call);
         if let Some(id) = &target.reservation {
             let available = self.resources.reservations.get(id).map_or(0, |found| found.available(self.now));
             room.limit(available, "ReservationCapacityExceeded", None);
@@ -113,13 +112,18 @@ impl State {
         if let Some((count, code)) = self.placement_room(target) {
             room.limit(count, code, None);
         }
+        self.within_quotas(room, target.subject(), target.kind.vcpus, call)
+    }
 
-        let spot = target.capacity_type == CapacityType::Spot;
+    fn within_quotas(&self, mut room: Room, subject: Subject, vcpus: u32, call: CallKind) -> Room {
+        let spot = subject.capacity_type == CapacityType::Spot;
         let over_quota = if spot { "MaxSpotInstanceCountExceeded" } else { "VcpuLimitExceeded" };
         let group = QuotaGroup::of(subject.instance_type);
-        if let Some(quota) = self.quota(group, spot).filter(|_| target.reservation.is_none()) {
+        if let Some(quota) =
+            self.quota(group, spot).filter(|_| subject.capacity_type != CapacityType::Reserved)
+        {
             let shares = |pool: Subject| {
-                pool.capacity_type == target.capacity_type && QuotaGroup::of(pool.instance_type) == group
+                pool.capacity_type == subject.capacity_type && QuotaGroup::of(pool.instance_type) == group
             };
             room.limit(quota.saturating_sub(self.usage.total(shares).1) / vcpus, over_quota, None);
         }
@@ -134,6 +138,36 @@ impl State {
             }
         }
         room
+    }
+
+    /// Where a fleet would get an instance now. Nowhere, while a fault is on that is about more than
+    /// capacity or prices.
+    pub(crate) fn launchable(&self) -> Vec<Launchable> {
+        let call = CallKind { service: Service::Ec2, action: "CreateFleet", dry_run: false, by_owner: false };
+        let faults: Vec<_> = self.faults.active(self.now).map(|injected| &injected.fault).collect();
+        let is_about_capacity = |fault: &&Fault| match &fault.effect {
+            Effect::Error { code, .. } => is_capacity_code(code),
+            effect => matches!(effect, Effect::Capacity(_) | Effect::Quota(_) | Effect::PriceFactor(_)),
+        };
+        let mut found = Vec::new();
+        for listing in self.catalog.listings.iter().filter(|_| faults.iter().all(is_about_capacity)) {
+            let kind = &listing.kind;
+            let sold_as = [(CapacityType::OnDemand, kind.on_demand), (CapacityType::Spot, kind.spot)];
+            for zone in self.catalog.zones_offering(listing) {
+                for (capacity_type, _) in sold_as.into_iter().filter(|(_, is_sold)| *is_sold) {
+                    let pool = Subject::pool(&kind.name, &zone.name, capacity_type);
+                    let mut subnets = self.resources.subnets.values().filter(|it| it.zone == zone.name);
+                    if subnets.all(|subnet| subnet.free > 0)
+                        && !faults.iter().any(|fault| is_pool_error(fault) && contests(&fault.matches, pool))
+                        && self.within_quotas(self.depth(pool, call), pool, kind.vcpus, call).count > 0
+                    {
+                        let (instance_type, zone) = (Arc::clone(kind), zone.name.clone());
+                        found.push(Launchable { instance_type, zone, capacity_type });
+                    }
+                }
+            }
+        }
+        found
     }
 
     /// What EC2 itself has left in a pool.
@@ -195,7 +229,7 @@ impl State {
     fn refusal(&mut self, target: &Target, attempt: &mut Attempt) -> Option<ApiError> {
         let subject = target.subject();
         let (call, now) = (attempt.call, self.now);
-        let applies = |fault: &crate::Fault| {
+        let applies = |fault: &Fault| {
             is_pool_error(fault) && fault.matches.selects_call(call) && contests(&fault.matches, subject)
         };
         let drawn_before = attempt.rolls.iter().filter(|(_, came_up)| **came_up).map(|(id, _)| *id);

@@ -18,7 +18,7 @@ use super::filter::Filter;
 use super::object::{Json, Key, Object};
 use super::resources::{EVENTS, Resource, resource_id};
 use super::verbs::{Part, copy_field};
-use super::{Refusal, Store, patch, schema, watch};
+use super::{Refusal, Store, access, patch, schema, watch};
 
 /// What every request takes. It also makes a client's busy loop move virtual time on.
 const LATENCY: Duration = Duration::from_millis(2);
@@ -99,6 +99,11 @@ impl ApiServer {
         };
 
         let mut store = self.0.lock();
+        if head.uri.path() == access::REVIEWS {
+            return Ok(json!({"status": {"allowed": access::allows(&store, &body["spec"])}})
+                .to_string()
+                .into());
+        }
         let Target { resource, key, subresource } =
             Target::parse(&store, head.uri.path()).ok_or_else(Refusal::no_such_path)?;
         let filter = || Filter::parse(&key.namespace, parameter("labelSelector"), parameter("fieldSelector"));

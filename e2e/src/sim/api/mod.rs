@@ -1,5 +1,6 @@
 //! A model of kube-apiserver and etcd.
 
+mod access;
 mod admission;
 mod filter;
 mod http;

@@ -10,6 +10,8 @@ use super::object::Json;
 
 pub const BUDGETS: &str = "poddisruptionbudgets.policy";
 pub const CLAIMS: &str = "persistentvolumeclaims";
+pub const CLUSTER_ROLE_BINDINGS: &str = "clusterrolebindings.rbac.authorization.k8s.io";
+pub const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
 pub const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 pub const CSI_NODES: &str = "csinodes.storage.k8s.io";
 pub const DAEMON_SETS: &str = "daemonsets.apps";

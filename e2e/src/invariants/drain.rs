@@ -1,0 +1,65 @@
+//! No node that runs workloads is terminated without a drain.
+
+use std::collections::BTreeMap;
+
+use super::{Evidence, Finding, Invariant};
+use crate::observe::{Cluster, Kind, Machine};
+
+/// How long a pod must have run for its node to count as busy, in seconds. A drain allows that long
+/// for a pod that was already being bound.
+const SETTLED: f64 = 5.0;
+
+pub fn undrained(evidence: &Evidence) -> Vec<Finding> {
+    let terminated = evidence.machines.iter().filter(|machine| machine.ended_by_client);
+    let mut ends: Vec<_> = terminated.filter_map(|machine| Some((machine.ended?, machine))).collect();
+    ends.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+    let mut running_since = BTreeMap::new();
+    for change in evidence.changes.iter().filter(|change| change.object.is_running_workload()) {
+        running_since.entry(change.object.uid.as_str()).or_insert(change.at);
+    }
+    // A watch may deliver an eviction after the termination that waited for it.
+    for change in evidence.changes.iter().filter(|change| change.object.is_evicted()) {
+        running_since.remove(change.object.uid.as_str());
+    }
+
+    let (mut cluster, mut changes) = (Cluster::default(), evidence.changes.iter().peekable());
+    let mut findings = Vec::new();
+    for (at, machine) in ends {
+        while let Some(change) = changes.next_if(|change| change.at <= at) {
+            cluster.apply(change);
+        }
+        let Some(node) = node_to_drain(evidence, &cluster, machine, at) else { continue };
+        let lost = cluster.all(Kind::Pod).find(|pod| {
+            pod.node.as_deref() == Some(node)
+                && pod.is_running_workload()
+                && running_since.get(pod.uid.as_str()).is_some_and(|since| since + SETTLED < at)
+        });
+        findings.extend(lost.map(|pod| {
+            let detail = format!("{} was terminated while {} ran on it", machine.id, pod.id);
+            Invariant::DrainedFirst.finding(at, detail, &[&machine.id, &pod.id])
+        }));
+    }
+    findings
+}
+
+/// The instance's node, unless the cloud or the user ended it, or its drain has a deadline.
+fn node_to_drain<'a>(
+    evidence: &Evidence,
+    cluster: &'a Cluster,
+    machine: &Machine,
+    at: f64,
+) -> Option<&'a str> {
+    let of_machine =
+        |kind| cluster.all(kind).find(|it| it.provider_id.as_ref() == Some(&machine.provider_id));
+    let node = of_machine(Kind::Node)?;
+    let is_down = !node.is("Ready") && evidence.meddling.first_strike.is_some_and(|when| when <= at);
+    let is_excused = match of_machine(Kind::Claim) {
+        Some(claim) => claim.has_drain_deadline,
+        // Only its user takes the finalizer off a claim whose instance lives.
+        None => {
+            evidence.meddling.deleted.iter().any(|(when, id)| *when <= at && id.starts_with("nodeclaim/"))
+        }
+    };
+    (!is_down && !is_excused).then_some(&node.name)
+}
