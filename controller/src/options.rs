@@ -55,8 +55,8 @@ pub struct Options {
     /// How long a launched instance may take to register before it is replaced
     #[arg(long, env, default_value = "15m", value_parser = parse_go_duration)]
     pub registration_timeout: Duration,
-    /// How long a registered node may take to initialize before it is replaced
-    #[arg(long, env, default_value = "1h", value_parser = parse_go_duration)]
+    /// How long a registered node that runs nothing may take to initialize before it is replaced
+    #[arg(long, env, default_value = "20m", value_parser = parse_go_duration)]
     pub initialization_timeout: Duration,
     /// The least that a consolidation must save, as a percentage of what its nodes cost
     #[arg(long, env, default_value_t = 10, value_parser = clap::value_parser!(u8).range(0..100))]

@@ -5,11 +5,13 @@ It lists, watches, creates and merges patches. It validates nothing, and nothing
 
 import json
 import sys
+import time
 import traceback
 from collections import defaultdict
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
-from queue import Queue
+from queue import Empty, Queue
 from typing import Any
 from urllib.parse import parse_qs, urlparse
 
@@ -83,7 +85,7 @@ class Handler(BaseHTTPRequestHandler):
         elif name:
             self.reply('{"kind":"Status","status":"Failure","reason":"NotFound","code":404}', 404)
         elif "watch" in query:
-            self.watch(plural)
+            self.watch(plural, float(query["timeoutSeconds"][0]))
         elif (wanted := query.get("fieldSelector", [""])[0]).startswith("metadata.name="):
             self.reply(f'{{"metadata":{{}},"items":[{held.get(wanted.split("=")[1], "")}]}}')
         else:
@@ -96,14 +98,17 @@ class Handler(BaseHTTPRequestHandler):
                 f'{{"metadata":{metadata},"items":[{",".join(self.server.listings[plural][first:end])}]}}'
             )
 
-    def watch(self, plural: str) -> None:
+    def watch(self, plural: str, seconds: float) -> None:
         lines: Queue[str] = Queue()
         self.server.watches[plural].append(lines)
         self.send_response(200)
         self.send_header("Connection", "close")
         self.end_headers()
-        while True:
-            self.wfile.write(lines.get().encode())
+        end = time.monotonic() + seconds
+        with suppress(Empty):
+            while True:
+                self.wfile.write(lines.get(timeout=max(0, end - time.monotonic())).encode())
+        self.server.watches[plural].remove(lines)
 
     def do_POST(self) -> None:
         self.reply(self.server.put(self.target()[0], self.body()), 201)

@@ -10,7 +10,7 @@ world:
   catalog: [c6a.large, c6a.xlarge, c6a.4xlarge, m6a.large, m6a.xlarge, m6a.2xlarge, r6a.large, r6a.2xlarge, m6g.large, m6g.2xlarge]
 
 settle:
-  # A node that never turns ready is given an hour.
+  # Nodes that never come up, one after another, take a quarter of an hour each.
   within: 3h
 
 manifests:
@@ -31,10 +31,10 @@ manifests:
 monkey:
   profile: {$oneOf: [instant, aws, aws]}
   controller:
-    replicas: {$oneOf: [1, 1, 1, 1, 2]}
+    replicas: {$oneOf: [1, 1, 2]}
     webIdentity: {$oneOf: [false, true]}
     env:
-      INTERRUPTION_QUEUE: {$oneOf: [null, tenon]}
+      INTERRUPTION_QUEUE: {$oneOf: [null, tenon, tenon]}
       FEATURE_GATES: {$oneOf: [null, "SpotToSpotConsolidation=true", "NodeRepair=true"]}
 
   manifests:
@@ -59,7 +59,7 @@ monkey:
           kind: NodePool
           metadata: {name: limited}
           spec:
-            weight: {$oneOf: [null, 10]}
+            weight: {$oneOf: [null, 10, 10]}
             limits: {$oneOf: [{cpu: {$between: [2, 24]}}, {nodes: {$between: [1, 4]}}]}
             disruption: *disruption
             template:
@@ -67,6 +67,21 @@ monkey:
                 nodeClassRef: *class
                 requirements:
                   - {key: karpenter.sh/capacity-type, operator: In, values: [{$oneOf: [spot, on-demand]}]}
+    # This one has room for just the workload `tight`, which can run nowhere else.
+    - apiVersion: karpenter.sh/v1
+      kind: NodePool
+      metadata: {name: tight}
+      spec:
+        limits: {$oneOf: [{cpu: 4}, {nodes: 1}]}
+        disruption: *disruption
+        template:
+          spec:
+            nodeClassRef: *class
+            taints: [{key: tight, effect: NoSchedule}]
+            requirements:
+              - {key: node.kubernetes.io/instance-type, operator: In, values: [m6a.xlarge]}
+              - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
+    - {apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: tight}, spec: {maxUnavailable: 1, selector: {matchLabels: {app: tight}}}}
     - $oneOf:
         - null
         - apiVersion: policy/v1
@@ -84,6 +99,12 @@ monkey:
             name: web
             replicas: {$between: [0, 12]}
             requests: &requests {cpu: {$oneOf: [100m, 500m, 900m, 1500m, 3]}, memory: {$oneOf: [128Mi, 1Gi, 3Gi, 7Gi]}}
+        - deploy:
+            name: tight
+            replicas: {$between: [2, 3]}
+            requests: {cpu: 1}
+            nodeSelector: {karpenter.sh/nodepool: tight}
+            podSpec: {tolerations: [{key: tight, operator: Exists}]}
         - deploy: {name: loner, replicas: {$between: [0, 5]}, requests: *requests, onePerNode: true}
         - deploy: {name: arm, replicas: {$between: [0, 4]}, requests: *requests, nodeSelector: {kubernetes.io/arch: arm64}}
         - deploy: {name: pinned, replicas: {$between: [0, 4]}, requests: *requests, nodeSelector: {topology.kubernetes.io/zone: us-east-1b}}
@@ -126,7 +147,7 @@ monkey:
                   - {match: {zone: &zone {$oneOf: [us-east-1a, us-east-1b, us-east-1c]}}, error: InsufficientInstanceCapacity, for: &a-while {$between: [20s, 8m]}}
                   - {match: {capacityType: spot}, error: {$oneOf: [InsufficientInstanceCapacity, MaxSpotInstanceCountExceeded]}, for: *a-while}
                   - {match: {instanceType: {$oneOf: ["c*", "m*", "*.large"]}}, capacity: {$between: [0, 3]}, for: *a-while}
-                  - {match: {capacityType: on-demand}, quota: {$between: [2, 32]}, for: *a-while}
+                  - {match: {capacityType: {$oneOf: [on-demand, spot]}}, quota: {$between: [2, 32]}, for: *a-while}
                   - {match: {instanceType: {$oneOf: ["c*", "m*"]}, capacityType: spot}, priceFactor: {$oneOf: [0.3, 4]}, for: *a-while}
                   - {match: {zone: *zone}, outage: true, for: *a-while}
 
@@ -163,10 +184,44 @@ monkey:
                     - wait: {$between: [5s, 2m]}
                     - stopFaults: last
 
+            # Watches that stall or lag, and a change of leader before or after that is noticed.
+            - $of:
+                - apiFault:
+                    $oneOf:
+                      - {stall: true, kinds: &kinds {$oneOf: [null, [nodes], [nodes], [pods], [nodeclaims], [nodepools, poddisruptionbudgets]]}, replica: &role {$oneOf: [null, leader, standby, standby]}}
+                      - {lag: {$between: [1s, 90s]}, kinds: *kinds, replica: *role}
+                - *workload
+                - wait: {$oneOf: [{$between: [1s, 20s]}, {$between: [40s, 3m]}]}
+                - $oneOf:
+                    - null
+                    - &failover {$of: [{controller: {$oneOf: [killLeader, stopLeader]}}, {wait: {$between: [1s, 40s]}}, {controller: start}]}
+                    - *failover
+                - wait: {$between: [1s, 2m]}
+                - stopFaults: last
+
             # What an operator might do meanwhile.
-            - $oneOf:
-                - patch: {object: nodepool/default, merge: {spec: {template: {metadata: {labels: {revision: {$oneOf: [a, b, c]}}}}}}}
+            - &operator
+              $oneOf:
+                - patch: {object: {$oneOf: [nodepool/default, nodepool/*]}, merge: {spec: {template: {metadata: {labels: {revision: {$oneOf: [a, b, c]}}}}}}}
                 - patch: {object: ec2nodeclass/default, merge: {spec: {tags: {revision: {$oneOf: [a, b, c]}}}}}
                 - delete: {$oneOf: [nodeclaim/*, node/*, pod/*]}
 
+            # A change of leader in the middle of the moves or drains that follow.
+            - $of: [*operator, {wait: {$oneOf: [{$between: [1s, 5s]}, {$between: [5s, 1m]}]}}, *failover]
+
         - wait: {$oneOf: [{$between: [1s, 5s]}, {$between: [5s, 1m]}, {$between: [1m, 4m]}]}
+
+    # A shortage that lasts, with nothing else wrong.
+    - $oneOf:
+        - null
+        - null
+        - $of:
+            - stopFaults: all
+            - fault:
+                $oneOf:
+                  - {match: {capacityType: {$oneOf: [spot, on-demand]}}, error: InsufficientInstanceCapacity}
+                  - {match: {zone: *zone}, error: InsufficientInstanceCapacity}
+                  - {match: {instanceType: {$oneOf: ["c*", "m*", "*xlarge"]}}, error: InsufficientInstanceCapacity}
+                  - {match: {capacityType: {$oneOf: [spot, on-demand]}}, quota: {$between: [0, 48]}}
+            - deploy: {name: burst, replicas: {$between: [5, 40]}, requests: {cpu: 900m, memory: 1Gi}}
+            - wait: {$between: [6m, 20m]}

@@ -1,5 +1,6 @@
 //! Sorts pods into classes that the planner cannot tell apart, and compiles their rules.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -38,6 +39,8 @@ pub(crate) struct Class<'a> {
     pub sequenced: bool,
     /// The same pods with one preference less.
     pub relaxed: Option<usize>,
+    /// For each of the pods' preferences, the class that has just that one.
+    pub preferences: Range<usize>,
     /// The selectors that match it, in order.
     selectors: Vec<usize>,
 }
@@ -222,9 +225,15 @@ impl<'a> Classes<'a> {
                     return self.all.len() - 1;
                 }
                 let wishes = self.wishes(&shape.rules);
+                let preferences = self.all.len()..self.all.len() + wishes.len();
+                for wish in &wishes {
+                    let class = self.newcomer(pod, selectors.clone(), &[*wish]);
+                    self.all.push(class);
+                }
                 for given_up in (0..=wishes.len()).rev() {
                     let mut class = self.newcomer(pod, selectors.clone(), &wishes[given_up..]);
                     class.relaxed = (given_up < wishes.len()).then(|| self.all.len() - 1);
+                    class.preferences = preferences.clone();
                     self.all.push(class);
                 }
                 self.all.len() - 1
@@ -266,6 +275,7 @@ impl<'a> Classes<'a> {
             keys: Vec::new(),
             sequenced: false,
             relaxed: None,
+            preferences: 0..0,
             selectors,
         };
         for term in required(&pod.shape.rules.anti_affinities) {

@@ -64,6 +64,11 @@ pub(crate) enum Change<'a> {
         host: usize,
         was_open: bool,
     },
+    /// A pool's limits got back what a vacated node took of them.
+    Credited {
+        pool: usize,
+        capacity: &'a Resources,
+    },
 }
 
 pub(crate) struct Cluster<'a> {
@@ -268,6 +273,18 @@ impl<'a> Cluster<'a> {
         self.has_room(host, &class.request) && self.reaches(class.reach, host) && self.welcomes(host, class)
     }
 
+    /// Whether the rules of `class` hold for a pod that is on `host` as one of the class `settled`.
+    pub fn meets_rules(&mut self, host: usize, settled: usize, class: usize) -> bool {
+        let (class, mut thresholds) = (&self.classes.all[class], Vec::new());
+        self.occupy(host, settled, -1);
+        self.topology.thresholds(class, &mut thresholds);
+        let meets = self.reaches(class.reach, host)
+            && self.welcomes(host, class)
+            && self.topology.crowding(class, &thresholds, &self.hosts[host].domains).is_ok();
+        self.occupy(host, settled, 1);
+        meets
+    }
+
     pub fn is_unmatched(&self, rule: usize) -> bool {
         self.matching[rule] == 0
     }
@@ -353,6 +370,12 @@ impl<'a> Cluster<'a> {
         self.count_all(host, -1);
     }
 
+    /// Lets new nodes of a pool take what a vacated one had of its limits.
+    pub fn credit(&mut self, pool: usize, capacity: &'a Resources) {
+        self.supply.credit(pool, capacity, 1);
+        self.journal.push(Change::Credited { pool, capacity });
+    }
+
     fn count_all(&mut self, host: usize, change: i32) {
         self.count_host(host, change);
         for at in 0..self.hosts[host].residents.len() {
@@ -368,6 +391,7 @@ impl<'a> Cluster<'a> {
                 Change::Pinned { class, domains } => {
                     self.topology.count_pod(&self.classes.all[class], &domains, |_| true, -1)
                 }
+                Change::Credited { pool, capacity } => self.supply.credit(pool, capacity, -1),
                 Change::Planned => self.remove_last_host(),
                 Change::Refitted { host, before } => _ = self.replace(host, before),
                 Change::Vacated { host, was_open } => {

@@ -38,6 +38,16 @@ const PACKING_STEPS: u64 = 8_000_000;
 
 /// Finds a place for each pending pod, at the lowest price that it can.
 pub fn plan(snapshot: &Snapshot) -> Plan {
+    plan_with(snapshot, Leeway::FREE)
+}
+
+/// The same, but each new node allows as many types as a claim can, and not only near-priced ones.
+/// One launch then finds out whether any of them can be had.
+pub fn plan_widely(snapshot: &Snapshot) -> Plan {
+    plan_with(snapshot, Leeway::WIDEST)
+}
+
+fn plan_with(snapshot: &Snapshot, leeway: Leeway) -> Plan {
     let daemons = daemon_pods(snapshot);
     let pending: Vec<&Pod> = snapshot.pending.iter().collect();
     let classes = Classes::new(snapshot, &daemons, &pending);
@@ -47,7 +57,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
         .schedule(pods, Allowance { steps: PACKING_STEPS, dollars: f64::INFINITY })
         .unwrap_or_default();
     let unplaced = scheduler.unplaced(left);
-    let Outcome { placements, new_nodes, order } = scheduler.outcome(0, Leeway::FREE, 1);
+    let Outcome { placements, new_nodes, order } = scheduler.outcome(0, leeway, 1);
     Plan { placements, new_nodes, unplaced, order }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use tenon_provider_api::resources::GIB;
-use tenon_provider_api::{Price, SmolStr};
+use tenon_provider_api::{Price, Resources, SmolStr};
 
 use crate::{NewNode, Placement, Pod, Unplaced};
 
@@ -16,6 +16,10 @@ pub struct Candidate {
     pub pool: SmolStr,
     /// With the class's surcharge.
     pub price: Price,
+    /// What it takes of its pool's limits, `nodes` included. Its replacements may have that.
+    pub capacity: Resources,
+    /// Whether it is broken, so that its pods take any place and do not wait for as good a one.
+    pub urgent: bool,
     /// The sum of its pods' positive disruption costs, where an ordinary pod costs 1. A node whose
     /// cost is zero counts as empty.
     pub eviction_cost: f64,
@@ -138,6 +142,14 @@ pub enum Stay {
     Receiving,
     /// One of its pods would have no place.
     Unplaced(Unplaced),
+    /// A pod would have to go to a pool of lower weight.
+    Weight {
+        pod: SmolStr,
+    },
+    /// A pod would lose a preference that its node meets.
+    Preference {
+        pod: SmolStr,
+    },
     NoCheaperLayout {
         price: Price,
         replacement: Price,
@@ -166,6 +178,8 @@ impl Stay {
             Self::Budget => "Budget",
             Self::Receiving => "Receiving",
             Self::Unplaced(_) => "PodHasNoPlace",
+            Self::Weight { .. } => "NodePoolWeight",
+            Self::Preference { .. } => "PodPreference",
             Self::NoCheaperLayout { .. } => "NoCheaperLayout",
             Self::SavingTooSmall { .. } => "SavingTooSmall",
             Self::SpotToSpot => "SpotToSpotOff",
@@ -183,6 +197,8 @@ impl fmt::Display for Stay {
             Self::Budget => f.write_str("it can go once its NodePool's disruption budget allows"),
             Self::Receiving => f.write_str("other pods are about to be scheduled on it"),
             Self::Unplaced(Unplaced { pod, why }) => write!(f, "pod {} would have no place: {why}", pod.name),
+            Self::Weight { pod } => write!(f, "pod {pod} would have to move to a NodePool of lower weight"),
+            Self::Preference { pod } => write!(f, "pod {pod} would lose a preference that its node meets"),
             Self::NoCheaperLayout { price, replacement } => {
                 write!(f, "it costs {price} an hour, and new nodes for its pods would cost {replacement}")
             }

@@ -67,6 +67,9 @@ pub struct Catalog {
     /// What each node costs beyond its offering.
     pub surcharge: Price,
     pub label_choices: Vec<LabelChoice>,
+    /// The causes of unavailability that are expected to pass, such as a shortage. An offering that is
+    /// unavailable for any other cause was never an option.
+    pub passing: BTreeSet<Arc<str>>,
 }
 
 /// A node, or a launched claim as its node will be.

@@ -83,11 +83,13 @@ pub enum Cause {
         daemons: i64,
     },
     NotReady(String),
-    /// Every offering that would do is sold out. This is the cheapest, and why.
+    /// The best of the offerings that would do is unavailable, and no other can be launched.
     Unavailable {
         instance_type: SmolStr,
         offerings: usize,
         cause: Arc<str>,
+        /// Whether the cause is one of [`Catalog::passing`](crate::Catalog::passing).
+        passing: bool,
     },
     Limit {
         resource: SmolStr,
@@ -144,6 +146,11 @@ impl Cause {
         }
     }
 
+    /// Whether it is expected to end with no change to the pod or the pool.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::NotReady(_) | Self::Unavailable { passing: true, .. })
+    }
+
     /// Greater for a pool that is closer to taking the pod. What will pass with time, or with a
     /// raised limit, comes before what needs another pod.
     pub(crate) fn nearness(&self) -> u8 {
@@ -194,13 +201,13 @@ impl fmt::Display for Cause {
                 Ok(())
             }
             Self::NotReady(cause) => write!(f, "not ready: {cause}"),
-            Self::Unavailable { instance_type, offerings: 1, cause } => {
+            Self::Unavailable { instance_type, offerings: 1, cause, .. } => {
                 write!(f, "the one offering that fits, of {instance_type}, is unavailable: {cause}")
             }
-            Self::Unavailable { instance_type, offerings, cause } => {
+            Self::Unavailable { instance_type, offerings, cause, .. } => {
                 write!(
                     f,
-                    "all {offerings} offerings that fit are unavailable, such as {instance_type}: {cause}"
+                    "the best of the {offerings} offerings that fit, of {instance_type}, is unavailable: {cause}"
                 )
             }
             Self::Limit { resource, remaining, needed } => write!(

@@ -19,6 +19,9 @@ pub struct ProviderInfo {
     pub label_aliases: BTreeMap<SmolStr, SmolStr>,
     /// In-tree volume provisioners, each with the CSI driver that now serves it.
     pub volume_driver_aliases: BTreeMap<SmolStr, SmolStr>,
+    /// Annotations that hold settings which the provider does not read, each with what to do instead.
+    /// A node class that has one is not ready.
+    pub refused_annotations: BTreeMap<SmolStr, String>,
     pub repair_rules: Vec<RepairRule>,
     pub abilities: Abilities,
     /// How often a node class is resolved again.
@@ -44,6 +47,7 @@ impl ProviderInfo {
             well_known_labels: labels::WELL_KNOWN.map(SmolStr::new_static).into(),
             label_aliases: labels::ALIASES.map(|(alias, key)| (alias.into(), key.into())).into(),
             volume_driver_aliases: BTreeMap::new(),
+            refused_annotations: BTreeMap::new(),
             repair_rules: vec![not_ready("False"), not_ready("Unknown")],
             abilities: Abilities::default(),
             refresh: Duration::from_mins(1),

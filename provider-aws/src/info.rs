@@ -74,6 +74,10 @@ pub fn info() -> ProviderInfo {
     info.well_known_labels.extend(label::ALL.iter().copied().map(SmolStr::new_static));
     info.label_aliases.insert("topology.ebs.csi.aws.com/zone".into(), labels::ZONE.into());
     info.volume_driver_aliases.insert("kubernetes.io/aws-ebs".into(), "ebs.csi.aws.com".into());
+    info.refused_annotations.insert(
+        "compatibility.karpenter.k8s.aws/v1beta1-ubuntu".into(),
+        "select the Ubuntu image in amiSelectorTerms, with amiFamily AL2 and its root disk in blockDeviceMappings".into(),
+    );
     // The conditions of EKS's node monitoring agent, with minutes tolerated and minutes to drain.
     let agent_conditions = [
         ("AcceleratedHardwareReady", 10, 5),

@@ -11,6 +11,8 @@ pub const TERMINATION_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-times
 pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
 pub const PRICE_OVERLAY_APPLIED: &str = "karpenter.sh/price-overlay-applied";
 pub const CAPACITY_OVERLAY_APPLIED: &str = "karpenter.sh/capacity-overlay-applied";
+/// On a pool: kubelet settings that Karpenter 1.0 kept there when it converted the pool from `v1beta1`.
+pub const KUBELET_CONVERSION: &str = "compatibility.karpenter.sh/v1beta1-kubelet-conversion";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// On a claim: its launch attempt as JSON, from before the call until its instance is recorded.

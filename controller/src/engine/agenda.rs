@@ -30,6 +30,8 @@ pub enum Task {
     Launch(LaunchToken),
     NameInstance(SmolStr),
     List,
+    /// Finds the instances that no claim owns.
+    FindOrphans,
     Orphan(ProviderId),
     Interruptions,
     Acknowledge(u64),
@@ -95,8 +97,13 @@ impl Agenda {
     }
 
     pub fn succeed(&mut self, task: Task) {
-        self.busy.remove(&task);
         self.forgive(&task);
+        self.resume(task);
+    }
+
+    /// Runs the task again, and keeps its count of failures.
+    pub fn resume(&mut self, task: Task) {
+        self.busy.remove(&task);
         self.wake(task);
     }
 

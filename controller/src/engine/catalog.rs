@@ -1,5 +1,5 @@
 //! What a pool can launch: the provider's catalogue, corrected by overlays, by what real nodes
-//! showed and by what is sold out.
+//! showed and by what has failed lately.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -9,98 +9,111 @@ use tenon_planner::Catalog;
 use tenon_provider_api::{InstanceType, Offering, Price, ResolvedClass, SmolStr, labels};
 
 use super::Engine;
+use super::setbacks::Probe;
 use crate::state::{Claim, Pool};
 
 type Types = Arc<[Arc<InstanceType>]>;
 
-/// How much dearer a doubted offering looks to the planner. No spot discount is this deep.
-const DOUBT_MARKUP: u64 = 20;
-
-/// Corrected catalogues by class, and by pool too if there are overlays, which can match on it.
+/// Catalogues by class and pool.
 #[derive(Default)]
-pub struct Catalogs(RefCell<BTreeMap<(SmolStr, Option<SmolStr>), Types>>);
+struct Cache(RefCell<BTreeMap<(SmolStr, Option<SmolStr>), Types>>);
 
-fn position(types: &[Arc<InstanceType>], name: &str) -> Option<usize> {
+impl Cache {
+    fn get(&self, class: &ResolvedClass, pool: Option<&Arc<Pool>>, make: impl FnOnce() -> Types) -> Types {
+        let key = (class.name.clone(), pool.map(|pool| pool.meta.name.clone()));
+        Arc::clone(self.0.borrow_mut().entry(key).or_insert_with(make))
+    }
+}
+
+/// Most corrections hold for a whole class. They come first, so that its pools share those types, and
+/// with them the planner's index.
+#[derive(Default)]
+pub struct Catalogs {
+    of_classes: Cache,
+    of_pools: Cache,
+}
+
+impl Catalogs {
+    pub fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
+/// `types` are in order of name.
+pub fn position(types: &[Arc<InstanceType>], name: &str) -> Option<usize> {
     types.binary_search_by(|held| held.name.as_str().cmp(name)).ok()
 }
 
 impl Engine {
     pub(super) fn catalogs_changed(&mut self) {
-        self.catalogs.0.get_mut().clear();
+        self.catalogs.clear();
         self.plan_soon();
         self.consider_disruption();
     }
 
-    pub(super) fn lift_sold_out_marks(&mut self) {
-        if self.sold_out.lift(self.now) {
-            self.catalogs.0.get_mut().clear();
-        }
-    }
-
     /// In order of name. Types that need no correction are shared with the provider's catalogue.
     pub(super) fn corrected_types(&self, class: &ResolvedClass, pool: Option<&Arc<Pool>>) -> Types {
-        let pool = pool.filter(|_| !self.cluster.overlays.is_empty());
-        let key = (class.name.clone(), pool.map(|pool| pool.meta.name.clone()));
-        let correct = || {
-            let mut types = class.instance_types.clone();
-            types.sort_by(|one, other| one.name.cmp(&other.name));
-            if let Some(pool) = pool {
-                self.apply_overlays(pool, &mut types);
-            }
-            self.apply_learned(class, &mut types);
-            self.apply_sold_out(&class.name, &mut types);
-            types.into()
-        };
-        Arc::clone(self.catalogs.0.borrow_mut().entry(key).or_insert_with(correct))
+        self.catalogs.of_pools.get(class, pool, || {
+            // An overlay can match on the pool.
+            let overlaid = pool.filter(|_| !self.cluster.overlays.is_empty());
+            let shared =
+                self.catalogs.of_classes.get(class, overlaid, || self.of_class(class, overlaid, None));
+            self.of_pool(class, pool, &shared, None)
+        })
     }
 
-    fn apply_sold_out(&self, class: &str, types: &mut [Arc<InstanceType>]) {
-        for (scope, cause) in self.sold_out.active() {
-            let named: Vec<_> =
-                scope.instance_types.iter().filter_map(|name| position(types, name)).collect();
-            let all = 0..if scope.instance_types.is_empty() { types.len() } else { 0 };
-            for index in named.into_iter().chain(all) {
-                let instance_type = Arc::make_mut(&mut types[index]);
-                for offering in &mut instance_type.offerings {
-                    if scope.covers(class, &instance_type.name, &offering.labels) {
-                        offering.unavailable.get_or_insert_with(|| Arc::clone(cause));
-                    }
-                }
-            }
+    /// The same, with what a probe may try available.
+    pub(super) fn types_for(
+        &self,
+        class: &ResolvedClass,
+        pool: Option<&Arc<Pool>>,
+        probe: Option<Probe>,
+    ) -> Types {
+        match probe {
+            Some(_) => self.of_pool(class, pool, &self.of_class(class, pool, probe), probe),
+            None => self.corrected_types(class, pool),
         }
     }
 
-    /// A shortage of some device casts no doubt on the types that lack it.
-    fn apply_doubts(&self, types: &mut [Arc<InstanceType>]) {
-        for (place, failed) in self.sold_out.doubted() {
-            let mut failed = failed.into_iter().filter_map(|name| position(types, name)).map(|at| &types[at]);
-            let Some(mut common) = failed.next().map(|held| held.allocatable.clone()) else { continue };
-            for held in failed {
-                common = common.iter().filter(|(name, _)| held.allocatable.get(name) > 0).collect();
-            }
-            let is_alike = |held: &InstanceType| {
-                common.iter().all(|(name, amount)| amount == 0 || held.allocatable.get(name) > 0)
-            };
-            for held in types.iter_mut().filter(|held| is_alike(held)) {
-                for offering in &mut Arc::make_mut(held).offerings {
-                    if labels::include(&offering.labels, place) {
-                        offering.price = offering.price * DOUBT_MARKUP;
-                    }
-                }
-            }
+    fn of_class(&self, class: &ResolvedClass, pool: Option<&Arc<Pool>>, probe: Option<Probe>) -> Types {
+        let mut types = class.instance_types.clone();
+        types.sort_by(|one, other| one.name.cmp(&other.name));
+        if let Some(pool) = pool {
+            self.apply_overlays(pool, &mut types);
         }
+        self.apply_learned_sizes(class, &mut types);
+        self.setbacks.shortages.apply(&class.name, &mut types, probe);
+        types.into()
+    }
+
+    fn of_pool(
+        &self,
+        class: &ResolvedClass,
+        pool: Option<&Arc<Pool>>,
+        shared: &Types,
+        probe: Option<Probe>,
+    ) -> Types {
+        let Some(pool) = pool else { return Arc::clone(shared) };
+        let mut types = shared.to_vec();
+        self.apply_learned_resources(class, &pool.meta.name, &mut types);
+        self.setbacks.apply_failed_nodes(&pool.meta.name, &mut types, probe);
+        types.into()
     }
 
     /// The catalogue for planning, in which every claim that may take a finite offering has taken it.
-    pub(super) fn planning_catalog(&self, pool: &Arc<Pool>) -> Result<Catalog, String> {
+    pub(super) fn planning_catalog(&self, pool: &Arc<Pool>, probe: Option<Probe>) -> Result<Catalog, String> {
         if let Some(problem) = self.pool_problem(pool) {
             return Err(problem);
         }
         let class = self.usable_class(pool.class()).map_err(|unusable| unusable.notice().message.clone())?;
-        let mut instance_types = self.corrected_types(class, Some(pool)).to_vec();
+        let mut instance_types = self.types_for(class, Some(pool), probe).to_vec();
         self.count_down(&class.name, &mut instance_types, true);
-        self.apply_doubts(&mut instance_types);
-        Ok(Catalog { instance_types, surcharge: class.surcharge, label_choices: class.label_choices.clone() })
+        Ok(Catalog {
+            instance_types,
+            surcharge: class.surcharge,
+            label_choices: class.label_choices.clone(),
+            passing: self.setbacks.causes(),
+        })
     }
 
     /// Takes from finite offerings the launches that the provider had not seen when it counted.

@@ -1,21 +1,20 @@
 //! A claim's turn, and what the engine remembers of a claim beyond what is stored.
 
-use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tenon_planner::{NodeSpec, Stage};
-use tenon_provider_api::{Instance, LaunchToken, Notice, ProviderId, SmolStr};
+use tenon_provider_api::{Instance, LaunchToken, Notice, ProviderId, SmolStr, Taint};
 
 use super::collect::Fate;
+use super::setbacks::Probe;
 use super::termination::Asked;
 use super::writes::MetaPatch;
 use super::{Engine, Failure, Step, Task, WAIT};
 use crate::api::DisruptionReason;
-use crate::api::keys::{self, condition};
+use crate::api::keys;
 use crate::state::{Claim, Kind};
-use crate::time::{after, spoken};
 
 #[derive(Default)]
 pub struct ClaimMemory {
@@ -29,9 +28,12 @@ pub struct ClaimMemory {
     pub is_unwritable: bool,
     /// Verdicts in a row that marked nothing new as sold out.
     pub repeats: u32,
+    /// What its launch may try although it has failed lately.
+    pub probe: Option<Probe>,
     pub launch_failures: u32,
     pub launch_problem: Option<Notice>,
-    pub throttled: bool,
+    /// Whether another claim would wait for the same thing: its turn, or capacity.
+    pub is_queued: bool,
     /// Its instance, from the verdict on. The claim's status follows.
     pub instance: Option<ProviderId>,
     pub launched_at: Option<Timestamp>,
@@ -43,6 +45,8 @@ pub struct ClaimMemory {
     /// Whether it waits for nothing but its cohort.
     pub can_open: bool,
     pub initialized_at: Option<Timestamp>,
+    /// The undeclared taints that its young node had when last seen.
+    pub undeclared_taints: Vec<Taint>,
     pub last_pod_event: Option<Timestamp>,
     pub fate: Fate,
 
@@ -58,11 +62,13 @@ pub struct ClaimMemory {
 
     /// Why it is about to be deleted.
     pub doom: Option<Notice>,
-    /// A drain deadline sooner than its own `terminationGracePeriod` gives.
+    /// The drain deadline that an interruption sets.
     pub forced_deadline: Option<Timestamp>,
     pub tainted_at: Option<Timestamp>,
-    /// Whether the API server itself has shown its node to be drained.
-    pub drain_confirmed: bool,
+    /// Since when its node has been out of load balancers.
+    pub excluded_at: Option<Timestamp>,
+    /// Whether its node's pods have been read afresh for its drain.
+    pub pods_read: bool,
     pub terminate_asked: Option<Asked>,
 }
 
@@ -129,11 +135,21 @@ impl Engine {
         self.plan_now();
     }
 
-    /// Dooms a claim that never became a working node, and holds that against its pool.
+    /// Dooms a claim that never became a working node, and holds that against nodes like it.
     pub(super) fn give_up(&mut self, claim: &Claim, cause: Notice) {
         if !self.is_doomed(claim) {
             self.warn(Kind::NodeClaim, &claim.meta, &cause.reason, &cause.message);
             self.note_failed(claim, &cause);
+            self.doom(&claim.meta.name, cause);
+        }
+    }
+
+    /// Dooms a claim whose instance the cloud has ended, or is about to.
+    pub(super) fn lose(&mut self, claim: &Claim, cause: Notice) {
+        if !claim.is_initialized() {
+            self.give_up(claim, cause);
+        } else if !self.is_doomed(claim) {
+            self.note_lost(claim, &cause);
             self.doom(&claim.meta.name, cause);
         }
     }
@@ -160,14 +176,14 @@ impl Engine {
         if claim.meta.is_deleting() {
             return self.terminate(&claim);
         }
-        self.patch(
-            Kind::NodeClaim,
-            name,
-            MetaPatch::new(&claim.meta).finalizer(keys::FINALIZER, true).take(),
-        )?;
-        self.enforce_deadlines(&claim);
+        // A deadline belongs to one drain. On a claim that lives, it is left from one that never began.
+        let mut patch = MetaPatch::new(&claim.meta);
+        patch.finalizer(keys::FINALIZER, true).annotation(keys::TERMINATION_DEADLINE, None);
+        self.patch(Kind::NodeClaim, name, patch.take())?;
+        if !self.is_doomed(&claim) {
+            self.enforce_deadlines(&claim)?;
+        }
         if self.is_doomed(&claim) {
-            self.write_drain_deadline(&claim)?;
             return Self::delete(Kind::NodeClaim, &claim.meta);
         }
         if claim.provider_id().is_none() {
@@ -176,60 +192,6 @@ impl Engine {
         self.write_claim_metadata(&claim)?;
         self.tend_node(&claim)?;
         self.write_claim_status(&claim)
-    }
-
-    fn enforce_deadlines(&mut self, claim: &Claim) {
-        let name = &claim.meta.name;
-        if let Some(lifetime) = claim.spec.node.expire_after.get()
-            && self.reached(after(claim.meta.created, lifetime))
-        {
-            let message = format!("it is older than its expireAfter, {}", claim.spec.node.expire_after);
-            return self.doom(name, Notice::new("Expired", message));
-        }
-        let node_is_unreadable = claim
-            .status
-            .node_name
-            .as_ref()
-            .is_some_and(|node| self.cluster.malformed.contains_key(&(Kind::Node, node.clone())));
-        let node_deleted = match self.cluster.node_of(claim) {
-            Some(node) => node.meta.is_deleting(),
-            None => claim.is(condition::REGISTERED) && !node_is_unreadable,
-        };
-        if node_deleted {
-            return self.doom(name, Notice::new("NodeDeleted", "its Node was deleted"));
-        }
-
-        let conditions = &claim.status.conditions;
-        let memory = self.claims.entry(name.clone()).or_default();
-        let (stage, reason, start, limit) = if claim.provider_id().is_none() {
-            // Another claim would stand in the same queue, and an open attempt must be settled anyway.
-            if memory.throttled || memory.launch.is_some() || memory.launch_problem.is_none() {
-                return;
-            }
-            (condition::LAUNCHED, "LaunchTimeout", claim.meta.created, self.options.launch_timeout)
-        } else if let Some(registered) = conditions.true_since(condition::REGISTERED) {
-            (condition::INITIALIZED, "InitializationTimeout", registered, self.options.initialization_timeout)
-        } else {
-            let launched = conditions.true_since(condition::LAUNCHED).unwrap_or(claim.meta.created);
-            (condition::REGISTERED, "RegistrationTimeout", launched, self.options.registration_timeout)
-        };
-        let overdue = !claim.is(stage) && self.reached(after(start, limit));
-        if overdue && !self.is_about_to_pass(claim, stage) {
-            let cause = conditions.get(stage).map_or("", |condition| &condition.message);
-            let message = format!(
-                "NodeClaim {name} was not {} within {}: {cause}",
-                stage.to_lowercase(),
-                spoken(limit)
-            );
-            self.give_up(claim, Notice::new(reason, message));
-        }
-    }
-
-    /// Whether only the controller's own writes are missing, as after it was down for a while.
-    fn is_about_to_pass(&self, claim: &Claim, stage: &str) -> bool {
-        self.cluster.node_of(claim).is_some_and(|node| {
-            stage == condition::REGISTERED || super::lifecycle::not_initialized(claim, node).is_none()
-        })
     }
 
     pub(super) fn claim_stuck(&mut self, name: &SmolStr, failure: &Failure) {
@@ -261,23 +223,5 @@ impl Engine {
         self.interruptions.wake_acknowledgements(&mut self.agenda);
         self.plan_soon();
         self.hurry_disruption();
-    }
-
-    pub(super) fn write_drain_deadline(&mut self, claim: &Claim) -> Step {
-        let Some(deadline) = self.drain_deadline(claim) else { return Continue(()) };
-        let text = deadline.to_string();
-        let patch = MetaPatch::new(&claim.meta).annotation(keys::TERMINATION_DEADLINE, Some(&text)).take();
-        self.patch(Kind::NodeClaim, &claim.meta.name, patch)
-    }
-
-    pub(super) fn drain_deadline(&self, claim: &Claim) -> Option<Timestamp> {
-        let grace_period = claim.spec.node.termination_grace_period.as_ref().and_then(|period| period.get());
-        let own = claim.meta.deleted.zip(grace_period).map(|(deleted, period)| after(deleted, period));
-        let forced = self.claims.get(&claim.meta.name).and_then(|memory| memory.forced_deadline);
-        [claim.meta.termination_deadline(), own, forced]
-            .into_iter()
-            .flatten()
-            .min()
-            .map(crate::time::whole_seconds)
     }
 }

@@ -11,7 +11,7 @@ use tenon_provider_api::{
 };
 
 use super::writes::MetaPatch;
-use super::{Call, Effect, Engine, Severity, Step, Task, WAIT, call};
+use super::{Call, Effect, Engine, Read, Severity, Step, Task, WAIT, call};
 use crate::api::keys::condition::READY;
 use crate::api::{ConditionStatus, NodeClassRef};
 use crate::state::{Class, Kind};
@@ -112,6 +112,12 @@ impl Engine {
         if class.meta.is_deleting() {
             return Err(Unusable::Broken(notice("NodeClassTerminating", "is being deleted")));
         }
+        if let Some(refusal) = self.refused_annotation(class) {
+            return Err(Unusable::Broken(notice(
+                &refusal.reason,
+                &format!("is not ready: {}", refusal.message),
+            )));
+        }
         let Some(verdict) = self.verdict(class) else {
             return Err(Unusable::Unresolved(
                 match self.classes.get(name).and_then(|held| held.silence.as_ref()) {
@@ -129,6 +135,14 @@ impl Engine {
                 None => notice("NodeClassNotReady", "is not ready"),
             })
         })
+    }
+
+    /// New nodes would lack the settings that such an annotation holds.
+    fn refused_annotation(&self, class: &Class) -> Option<Notice> {
+        let mut refused = self.provider.refused_annotations.iter();
+        let (key, remedy) = refused.find(|(key, _)| class.meta.annotation(key).is_some())?;
+        let message = format!("Tenon does not read the annotation {key}; {remedy}, and then remove it");
+        Some(Notice::new("AnnotationNotSupported", message))
     }
 
     /// When the class's present spec was first seen, if the provider's answer to it is still to come.
@@ -186,10 +200,12 @@ impl Engine {
         };
         let edited = memory.verdict.as_ref().is_none_or(|last| last.about != verdict.about);
         let changed = edited || memory.verdict.as_ref().is_some_and(|last| !last.says_the_same(&verdict));
+        let fingerprints = [&memory.last_good, &verdict.class].map(|it| Some(&it.as_ref()?.node_fingerprint));
+        let has_new_nodes = matches!(fingerprints, [Some(was), Some(is)] if was != is);
         memory.times_not_ready = if verdict.class.is_some() { 0 } else { memory.times_not_ready + 1 };
         memory.last_good = verdict.class.clone().or(memory.last_good.take());
         (memory.verdict, memory.silence) = (Some(verdict), None);
-        if edited {
+        if edited || has_new_nodes {
             self.give_class_another_chance(name);
         }
         if changed {
@@ -206,7 +222,7 @@ impl Engine {
         }
     }
 
-    fn class_changed(&mut self, name: &SmolStr) {
+    pub(super) fn class_changed(&mut self, name: &SmolStr) {
         self.agenda.wake(Task::Class(name.clone()));
         self.agenda.wake(Task::Gather);
         self.wake_pools();
@@ -240,7 +256,9 @@ impl Engine {
     fn write_class_status(&self, class: &Class) -> Step {
         let mut status = class.status.clone();
         let mut conditions = class.conditions();
-        if let Some(verdict) = self.verdict(class) {
+        if let Some(refusal) = self.refused_annotation(class) {
+            conditions.set_checked(READY, Some(&refusal), self.now);
+        } else if let Some(verdict) = self.verdict(class) {
             let parts: Vec<&str> =
                 verdict.conditions.iter().map(|condition| condition.name.as_str()).collect();
             conditions.retain(|name| name == READY || parts.contains(&name));
@@ -282,6 +300,7 @@ impl Engine {
             return WAIT;
         }
         if !self.classes.get(name).is_some_and(|memory| memory.released) {
+            self.confirm([Read::All(Kind::NodeClaim)])?;
             return call(Call::Release(class.for_provider()));
         }
         self.patch(Kind::NodeClass, name, MetaPatch::new(&class.meta).finalizer(&finalizer, false).take())

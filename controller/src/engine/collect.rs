@@ -7,9 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tenon_provider_api::{Instance, InstanceState, Notice, ProviderId, SmolStr, Taint, Termination};
 
-use super::{Call, Engine, Step, Task, WAIT, call};
+use super::{Call, Engine, Read, Step, Task, WAIT, call};
 use crate::api::keys::condition;
-use crate::state::Claim;
+use crate::state::{Claim, Kind};
 use crate::time::after;
 
 const LIST_INTERVAL: Duration = Duration::from_mins(4);
@@ -43,7 +43,8 @@ pub struct Inventory {
     wanted_by: Option<Timestamp>,
     /// Instances that this process saw to their end, and when.
     ended: BTreeMap<ProviderId, Timestamp>,
-    orphans_polled: BTreeMap<ProviderId, Timestamp>,
+    /// Instances that are known to have no claim, and when each was last asked to terminate.
+    orphans: BTreeMap<ProviderId, Option<Timestamp>>,
     /// Nodes with no claim: when their instance was last looked for, and whether it was there.
     unclaimed: BTreeMap<SmolStr, (Timestamp, bool)>,
     swept: Timestamp,
@@ -60,7 +61,7 @@ impl Inventory {
 
     pub fn terminated(&mut self, id: &ProviderId, now: Timestamp) {
         self.instances.remove(id);
-        self.orphans_polled.remove(id);
+        self.orphans.remove(id);
         self.ended.insert(id.clone(), now);
     }
 }
@@ -126,10 +127,8 @@ impl Engine {
         // Orphans that are being terminated are seen to their end, listed or not.
         self.inventory
             .instances
-            .extend(known.into_iter().filter(|(id, _)| self.inventory.orphans_polled.contains_key(id)));
-        for id in listed.keys().filter(|id| self.cluster.claim_of_instance(id).is_none()) {
-            self.agenda.wake(Task::Orphan(id.clone()));
-        }
+            .extend(known.into_iter().filter(|(id, _)| self.inventory.orphans.contains_key(id)));
+        self.agenda.wake(Task::FindOrphans);
         self.inventory.instances.extend(listed);
         self.inventory.ended.retain(|_, at| after(*at, self.provider.listing_lag + LIST_INTERVAL) > asked);
         (self.inventory.ever_listed, self.inventory.listed) = (ever_listed, Some(asked));
@@ -153,7 +152,7 @@ impl Engine {
         }
         self.memory(name).fate = Fate::Dead;
         if claim.is(condition::REGISTERED) {
-            self.doom(name, Notice::new("InstanceGone", "its instance has stopped or was terminated"));
+            self.lose(&claim, Notice::new("InstanceGone", "its instance has stopped or was terminated"));
         } else {
             let id = claim.provider_id().map_or("", ProviderId::short);
             self.give_up(
@@ -169,22 +168,43 @@ impl Engine {
             || self.cluster.malformed.values().any(|object| object.provider_id.as_ref() == Some(id))
     }
 
-    pub(super) fn terminate_orphan(&mut self, id: &ProviderId) -> Step {
-        let Some(instance) = self.inventory.get(id) else { return WAIT };
-        let awaited = instance.token.as_ref().is_some_and(|token| self.launches.is_open(token));
-        if awaited || self.cluster.claim_of_instance(id).is_some() || self.is_promised(id) {
-            return WAIT;
+    fn has_no_owner(&self, instance: &Instance) -> bool {
+        !instance.token.as_ref().is_some_and(|token| self.launches.is_open(token))
+            && self.cluster.claim_of_instance(&instance.id).is_none()
+            && !self.is_promised(&instance.id)
+    }
+
+    /// One read of the claims serves for all the instances that seem to have none.
+    pub(super) fn find_orphans(&mut self) -> Step {
+        let Inventory { instances, orphans, ended, .. } = &self.inventory;
+        let unowned = instances.values().filter(|it| self.has_no_owner(it) && !orphans.contains_key(&it.id));
+        let orphan_from =
+            |it: &Instance| if it.token.is_some() { self.now } else { after(it.launched_at, ORPHAN_AGE) };
+        let (due, young): (Vec<_>, Vec<_>) = unowned.partition(|it| orphan_from(it) <= self.now);
+        if due.iter().any(|it| it.state != InstanceState::Terminating && !ended.contains_key(&it.id)) {
+            self.confirm([Read::All(Kind::NodeClaim)])?;
         }
-        match self.inventory.orphans_polled.get(id).copied() {
-            Some(polled) => self.wait_after(polled, Duration::from_secs(5))?,
-            None if instance.token.is_none() => self.wait_after(instance.launched_at, ORPHAN_AGE)?,
-            None => {}
+        let next = young.into_iter().map(orphan_from).min();
+        for id in due.into_iter().map(|it| it.id.clone()).collect::<Vec<_>>() {
+            self.inventory.orphans.insert(id.clone(), None);
+            self.agenda.wake(Task::Orphan(id));
+        }
+        next.map_or(WAIT, |next| self.wait_after(next, Duration::ZERO))
+    }
+
+    pub(super) fn terminate_orphan(&mut self, id: &ProviderId) -> Step {
+        if !self.inventory.get(id).is_some_and(|instance| self.has_no_owner(instance)) {
+            self.inventory.orphans.remove(id);
+        }
+        let Some(&asked) = self.inventory.orphans.get(id) else { return WAIT };
+        if let Some(asked) = asked {
+            self.wait_after(asked, Duration::from_secs(5))?;
         }
         call(Call::Terminate(id.clone()))
     }
 
     pub(super) fn orphan_terminating(&mut self, id: &ProviderId, progress: Termination) {
-        let first_time = self.inventory.orphans_polled.insert(id.clone(), self.now).is_none();
+        let first_time = self.inventory.orphans.insert(id.clone(), Some(self.now)).flatten().is_none();
         if first_time && !self.inventory.ended.contains_key(id) {
             tracing::warn!(instance = %id, "terminating an instance that has no NodeClaim");
         }

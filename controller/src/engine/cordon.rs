@@ -10,7 +10,6 @@ use std::time::Duration;
 use tenon_planner::NewNode;
 use tenon_provider_api::{SmolStr, Taint};
 
-use super::lifecycle::not_initialized;
 use super::{Engine, Task};
 use crate::api::keys;
 use crate::state::{Claim, Node, daemon_key, runs_on};
@@ -32,9 +31,11 @@ pub struct Cohort {
     awaited: Vec<SmolStr>,
 }
 
-/// Whether the node's cordon is Tenon's.
+/// Whether the node's cordon is Tenon's. Tenon sets the cordon's taint itself, with no time on it. If
+/// somebody lifts the cordon and sets another, Kubernetes replaces that taint with one that has a time.
 pub fn is_cordoned(node: &Node) -> bool {
     node.meta.annotation(keys::CORDONED).is_some()
+        && node.stored_taints.iter().any(|taint| taint.key == Taint::CORDON.key && taint.time_added.is_none())
 }
 
 impl Engine {
@@ -60,7 +61,7 @@ impl Engine {
         if self.reached(after(node.meta.created, LONGEST_CORDON)) {
             return true;
         }
-        if not_initialized(claim, node).is_some() {
+        if self.lack(claim, node).is_some() {
             return false;
         }
         let (name, now) = (&claim.meta.name, self.now);

@@ -1,14 +1,18 @@
 //! Getting pods off a node: by eviction, wave after wave, and outright as its deadline nears.
 
+use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tenon_provider_api::{Notice, SmolStr};
 
-use super::{ApiError, Engine, Step, Task, Verb, WAIT};
-use crate::state::{Kind, Node, Pod};
-use crate::time::{after, between};
+use super::writes::MetaPatch;
+use super::{ApiError, Engine, Read, Step, Task, Verb, WAIT};
+use crate::api::DisruptionReason;
+use crate::api::keys::{self, condition};
+use crate::state::{Claim, Kind, Node, Pod};
+use crate::time::{after, between, whole_seconds};
 
 /// A pod this far past its grace period has no kubelet to end it.
 const STUCK: Duration = Duration::from_mins(1);
@@ -19,25 +23,42 @@ pub struct Eviction {
     /// Whether the drain has come to it.
     is_due: bool,
     accepted: bool,
-    /// The deadline by which the pod is deleted outright, once it is time to.
-    force_by: Option<Timestamp>,
     forced: bool,
 }
 
 impl Eviction {
     pub fn of(pod: &Pod, not_before: Timestamp) -> Self {
-        Self {
-            uid: pod.uid.clone(),
-            not_before,
-            is_due: false,
-            accepted: false,
-            force_by: None,
-            forced: false,
-        }
+        Self { uid: pod.uid.clone(), not_before, is_due: false, accepted: false, forced: false }
     }
 }
 
+/// When a pod must be deleted outright so as to end by the deadline, unless it will anyway.
+fn forced_from(pod: &Pod, deadline: Timestamp) -> Option<Timestamp> {
+    let last_moment = deadline.checked_sub(pod.grace_period).unwrap_or(Timestamp::MIN);
+    pod.deleted.is_none_or(|end| end > deadline).then_some(last_moment)
+}
+
 impl Engine {
+    /// When the drain of a deleted claim ends pods by force, if it ever does.
+    pub(super) fn drain_deadline(&self, claim: &Claim) -> Option<Timestamp> {
+        let deleted = claim.meta.deleted?;
+        let grace_period = claim.spec.node.termination_grace_period.as_ref().and_then(|period| period.get());
+        let reason = claim.status.conditions.get(condition::DISRUPTION_REASON);
+        let is_repaired = reason.is_some_and(|it| it.reason == DisruptionReason::Unhealthy.to_string());
+        let ailment = self.cluster.node_of(claim).filter(|_| is_repaired).and_then(|node| self.ailment(node));
+        let limits = grace_period.into_iter().chain(ailment.map(|(_, rule)| rule.drain_limit));
+        let forced = self.claims.get(&claim.meta.name).and_then(|memory| memory.forced_deadline);
+        let deadlines = limits.map(|limit| after(deleted, limit)).chain(claim.meta.termination_deadline());
+        deadlines.chain(forced).min().map(whole_seconds)
+    }
+
+    pub(super) fn write_drain_deadline(&self, claim: &Claim) -> Step {
+        let Some(deadline) = self.drain_deadline(claim) else { return Continue(()) };
+        let text = deadline.to_string();
+        let patch = MetaPatch::new(&claim.meta).annotation(keys::TERMINATION_DEADLINE, Some(&text)).take();
+        self.patch(Kind::NodeClaim, &claim.meta.name, patch)
+    }
+
     /// Starts the evictions that are due. Returns what the drain waits for, unless it is over.
     pub(super) fn drain(&mut self, node: &Node, deadline: Option<Timestamp>) -> Option<Notice> {
         let mut pods: Vec<Arc<Pod>> =
@@ -52,13 +73,9 @@ impl Engine {
         let current = pods.iter().map(|pod| wave(pod)).min()?;
         for pod in &pods {
             let fresh = || Eviction::of(pod, Timestamp::UNIX_EPOCH);
-            let ends_too_late = |deadline: &Timestamp| pod.deleted.is_none_or(|end| end > *deadline);
-            let last_moment =
-                |deadline: Timestamp| deadline.checked_sub(pod.grace_period).unwrap_or(Timestamp::MIN);
-            if let Some(deadline) =
-                deadline.filter(ends_too_late).filter(|deadline| self.reached(last_moment(*deadline)))
+            if deadline.and_then(|deadline| forced_from(pod, deadline)).is_some_and(|from| self.reached(from))
             {
-                self.evictions.entry(pod.key().clone()).or_insert_with(fresh).force_by = Some(deadline);
+                self.evictions.entry(pod.key().clone()).or_insert_with(fresh);
                 self.agenda.wake(Task::ForceOut(pod.key().clone()));
             } else if let Some(until) = pod.protected_until(self.now) {
                 self.reached(until);
@@ -122,13 +139,15 @@ impl Engine {
     }
 
     pub(super) fn force_out(&mut self, key: &SmolStr) -> Step {
-        let Some(Eviction { uid, force_by: Some(deadline), forced: false, .. }) = self.evictions.get(key)
-        else {
-            return WAIT;
-        };
+        let is_due = self.evictions.get(key).is_some_and(|eviction| !eviction.forced);
+        let Some(pod) = self.cluster.pods.get(key).filter(|_| is_due) else { return WAIT };
+        let Some(claim) = pod.node().and_then(|node| self.cluster.claim_of(node)) else { return WAIT };
+        let is_near = |deadline: &Timestamp| forced_from(pod, *deadline).is_some_and(|from| from <= self.now);
+        let Some(deadline) = self.drain_deadline(claim).filter(is_near) else { return WAIT };
+        self.confirm([Read::Object(Kind::NodeClaim, claim.meta.name.clone())])?;
         // No grace at all would remove the pod's record while its containers still run.
-        let grace_period = Some(between(self.now, *deadline).max(Duration::from_secs(1)));
-        Self::request(Kind::Pod, key, Verb::Delete { uid: uid.clone(), grace_period })
+        let grace_period = Some(between(self.now, deadline).max(Duration::from_secs(1)));
+        Self::request(Kind::Pod, key, Verb::Delete { uid: pod.uid.clone(), grace_period })
     }
 
     pub(super) fn forced_out(&mut self, key: &SmolStr) {

@@ -111,6 +111,11 @@ impl Engine {
         }
     }
 
+    /// By its condition, and by its pool and class as they are now.
+    pub(super) fn is_still_drifted(&self, claim: &Claim) -> bool {
+        claim.is(condition::DRIFTED) && !matches!(self.drift(claim), Ok(None))
+    }
+
     fn drift(&self, claim: &Claim) -> Result<Option<Notice>, CannotTell> {
         let drifted = |reason: &str, message: String| Ok(Some(Notice::new(reason, message)));
         let pool = self.cluster.pool_of(claim).ok_or(CannotTell)?;

@@ -1,5 +1,6 @@
 //! What the engine asks the shell to do, and what it hears back.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +10,8 @@ use tenon_provider_api::{
     ProviderError, ProviderId, Resolution, ResolvedClass, SmolStr, Termination,
 };
 
-use super::Task;
 use super::disruption::{Answer, Question};
+use super::{Read, Task};
 use crate::state::{Kind, Observation};
 
 #[derive(Debug)]
@@ -24,8 +25,8 @@ pub struct Job {
 #[derive(Debug)]
 pub enum Effect {
     Api(Request),
-    /// Reads a node's pods from the API server, past any lag of the watch.
-    ReadPods(SmolStr),
+    /// Reads from the API server, past any lag of the watches.
+    Read(BTreeSet<Read>),
     ReadFacts,
     Cloud(Call),
     /// A search for moves. It may take seconds, so nothing else waits for it.
@@ -100,7 +101,8 @@ pub enum Reply {
         key: SmolStr,
         object: Value,
     },
-    Pods(Vec<Observation>),
+    /// What each read found.
+    Read(Vec<(Read, Vec<Observation>)>),
     Facts(ClusterFacts),
     Resolved(Box<Resolution>),
     Prepared(Value),
@@ -134,6 +136,10 @@ pub struct ApiError {
 impl ApiError {
     pub fn is_conflict(&self) -> bool {
         self.status == Some(409)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.status == Some(403)
     }
 
     pub fn is_not_found(&self) -> bool {

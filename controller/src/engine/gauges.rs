@@ -97,7 +97,7 @@ impl Engine {
             "tenon_sold_out_marks",
             "Groups of offerings being avoided",
             &[],
-            self.sold_out.active().count() as f64,
+            self.setbacks.count() as f64,
         );
         for (reason, count) in &self.disruption.eligible {
             let labels = [("reason", &*snake_case(&reason.to_string()))];

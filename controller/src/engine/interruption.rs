@@ -16,7 +16,7 @@ const SHORTEST_POLL: Duration = Duration::from_secs(1);
 pub struct Inbox {
     polled: Timestamp,
     received: u64,
-    /// News to acknowledge, once the claim that it dooms is on record as deleted.
+    /// News to acknowledge, once the claim that it dooms is on record as deleted, with any deadline.
     unacknowledged: BTreeMap<u64, (Interruption, Option<SmolStr>)>,
 }
 
@@ -57,7 +57,7 @@ impl Engine {
             self.tell_both(&claim, severity, &news.reason, &news.message);
             if news.sold_out
                 && let Some((instance_type, offering)) = self.type_of(&claim).zip(self.offering_of(&claim))
-                && self.sold_out.mark(
+                && self.setbacks.shortages.mark(
                     &OfferingScope::single(&instance_type.name, &offering),
                     &news.message,
                     self.now,
@@ -67,8 +67,7 @@ impl Engine {
             }
             if news.urgency == Urgency::Force {
                 let now = self.now;
-                self.memory(name).forced_deadline =
-                    Some(self.drain_deadline(&claim).map_or(now, |set| set.min(now)));
+                self.memory(name).forced_deadline.get_or_insert(now);
                 self.agenda.wake(Task::Claim(name.clone()));
             }
             if news.urgency != Urgency::Advisory {
@@ -78,7 +77,7 @@ impl Engine {
                     "TerminatingOnInterruption",
                     "The node is being replaced",
                 );
-                self.doom(name, Notice::new(&news.reason, &news.message));
+                self.lose(&claim, Notice::new(&news.reason, &news.message));
                 self.list_within(Duration::from_secs(5));
                 doomed = Some(name.clone());
             }
@@ -97,6 +96,9 @@ impl Engine {
         }
         match doomed.as_ref().and_then(|name| self.cluster.claims.get(name)) {
             Some(claim) if !claim.meta.is_deleting() => WAIT,
+            Some(claim) if news.urgency == Urgency::Force && claim.meta.termination_deadline().is_none() => {
+                WAIT
+            }
             _ => call(Call::Acknowledge(news.clone())),
         }
     }

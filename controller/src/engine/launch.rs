@@ -12,6 +12,7 @@ use tenon_provider_api::{
     ProviderError, ResolvedClass, SmolStr,
 };
 
+use super::catalog::position;
 use super::class::Unusable;
 use super::writes::MetaPatch;
 use super::{Call, Engine, Step, Task, WAIT, call};
@@ -110,6 +111,7 @@ impl Engine {
                 self.launches.waiting.entry(claim.meta.name.clone()).and_modify(|from| *from = self.now);
             }
         }
+        self.agenda.wake(Task::Gather);
     }
 
     pub(super) fn gather_launches(&mut self) -> Step {
@@ -123,7 +125,7 @@ impl Engine {
         if let Some(next) = self.launches.waiting.values().min().copied() {
             self.reached(next);
         }
-        self.lift_sold_out_marks();
+        self.lift_lapsed_holds();
         // Claims of one spec ask for the same, so each spec is worked out once.
         let mut asked: Vec<(Arc<Claim>, Result<usize, Notice>)> = Vec::new();
         let mut groups: Vec<Group> = Vec::new();
@@ -145,18 +147,25 @@ impl Engine {
                     continue;
                 }
             };
-            let is_twin =
-                |other: &Claim| (&other.spec, &other.meta.labels) == (&claim.spec, &claim.meta.labels);
+            let probe = self.memory(&name).probe;
+            let is_twin = |other: &Claim| {
+                (&other.spec, &other.meta.labels) == (&claim.spec, &claim.meta.labels)
+                    && self.claims.get(&other.meta.name).and_then(|memory| memory.probe) == probe
+            };
             let group = asked.iter().find(|(other, _)| is_twin(other)).map(|(_, group)| group.clone());
             let group = group.unwrap_or_else(|| {
-                let group =
-                    self.launch_request(&claim, &class).map(|request| join(&mut groups, class, request));
+                let request = self.launch_request(&claim, &class, probe);
+                let group = request.map(|request| join(&mut groups, Arc::clone(&class), request));
                 asked.push((Arc::clone(&claim), group.clone()));
                 group
             });
             match group {
                 Ok(index) => groups[index].claims.push(name),
-                Err(cause) => self.cannot_launch(&claim, cause),
+                Err(cause) if self.can_be_replanned(&claim) => self.cannot_launch(&claim, cause),
+                Err(cause) => match self.probe_with(&claim, &class) {
+                    Some(request) => groups.push(Group { class, request, claims: vec![name] }),
+                    None => self.cannot_launch(&claim, cause),
+                },
             }
         }
         for Group { class, request, claims } in groups {
@@ -181,30 +190,34 @@ impl Engine {
         WAIT
     }
 
+    fn can_be_replanned(&self, claim: &Claim) -> bool {
+        self.cluster.pool_of(claim).is_some_and(|pool| !pool.is_static())
+    }
+
     /// A claim that was planned for pods makes way for a new plan. Any other has no better form,
     /// and waits.
     fn cannot_launch(&mut self, claim: &Claim, cause: Notice) {
         self.warn(Kind::NodeClaim, &claim.meta, &cause.reason, &cause.message);
-        if self.cluster.pool_of(claim).is_some_and(|pool| !pool.is_static()) {
+        if self.can_be_replanned(claim) {
             self.doom(&claim.meta.name, cause);
         } else {
-            self.launch_later(std::slice::from_ref(&claim.meta.name), &cause, false);
+            self.launch_later(std::slice::from_ref(&claim.meta.name), &cause, true);
         }
     }
 
     /// The claims try again at one moment, so that they still share a launch.
-    fn launch_later(&mut self, claims: &[SmolStr], problem: &Notice, throttled: bool) {
+    fn launch_later(&mut self, claims: &[SmolStr], problem: &Notice, is_queued: bool) {
         let failures = claims.iter().map(|name| self.memory(name).launch_failures).max().unwrap_or(0);
         let retry_at = self.jittered(backoff(FIRST_RETRY, LONGEST_RETRY, failures));
         for name in claims {
             self.memory(name).launch_failures = failures + 1;
             self.launches.waiting.insert(name.clone(), retry_at);
             self.agenda.wake_at(Task::Gather, retry_at);
-            self.report_launch_problem(name, problem, throttled);
+            self.report_launch_problem(name, problem, is_queued);
         }
     }
 
-    fn report_launch_problem(&mut self, name: &SmolStr, problem: &Notice, throttled: bool) {
+    fn report_launch_problem(&mut self, name: &SmolStr, problem: &Notice, is_queued: bool) {
         // A message may hold a request's id, and so differ each time although nothing has changed.
         if !self.events.is_news((name, &problem.reason), self.now, REPORT_INTERVAL) {
             return;
@@ -214,7 +227,7 @@ impl Engine {
             self.warn_pod(&pod, "FailedScheduling", &message);
         }
         let memory = self.memory(name);
-        (memory.launch_problem, memory.throttled) = (Some(problem.clone()), throttled);
+        (memory.launch_problem, memory.is_queued) = (Some(problem.clone()), is_queued);
         self.agenda.wake(Task::Claim(name.clone()));
     }
 
@@ -325,6 +338,7 @@ impl Engine {
     pub(super) fn settle(&mut self, token: &LaunchToken, outcome: LaunchOutcome) {
         let began = self.launches.open.get(token).map_or(self.now, |launch| launch.began);
         let mut claims = self.close_launch(token);
+        let class = claims.first().map(|name| self.cluster.claims[name].class().clone());
         claims.sort_by_key(|name| self.is_doomed(&self.cluster.claims[name]));
         let mut claims = claims.into_iter();
         // A replay also lists the instances that were handed out before.
@@ -337,7 +351,7 @@ impl Engine {
             let (id, now) = (instance.id.clone(), self.now);
             let Some(name) = claims.next() else {
                 self.inventory.add(instance);
-                self.agenda.wake(Task::Orphan(id));
+                self.agenda.wake(Task::FindOrphans);
                 continue;
             };
             tracing::info!(claim = %name, instance = %id, instance_type = %instance.instance_type, "launched an instance");
@@ -348,18 +362,8 @@ impl Engine {
         }
         self.agenda.wake(Task::List);
 
-        let mut newly_sold_out = false;
-        for failure in &outcome.failures {
-            self.metrics.launch_failed(failure);
-            if let Some(scope) = failure.scope() {
-                newly_sold_out |= self.sold_out.mark(scope, &failure.message, self.now);
-                self.sold_out.missed(scope, began, self.now);
-            }
-        }
-        let cleared = outcome.instances.iter().filter(|held| self.sold_out.launched(&held.labels)).count();
-        if newly_sold_out || cleared > 0 {
-            self.catalogs_changed();
-        }
+        outcome.failures.iter().for_each(|failure| self.metrics.launch_failed(failure));
+        let newly_sold_out = self.note_capacity(&class.unwrap_or_default(), &outcome, began);
         let lacks_capacity = outcome.failures.iter().any(|failure| failure.scope().is_some());
         let cause = outcome.failures.iter().min_by_key(|failure| failure.scope().is_some());
         if let Some(cause) = cause.filter(|_| claims.len() > 0) {
@@ -369,6 +373,7 @@ impl Engine {
         // that keeps reporting the same gets the usual back-off.
         let must_wait = |name: &SmolStr| {
             let memory = self.memory(name);
+            memory.probe = memory.probe.map(|probe| if lacks_capacity { probe.refused() } else { probe });
             memory.repeats = if newly_sold_out { 0 } else { memory.repeats + 1 };
             !lacks_capacity || memory.repeats > 2
         };
@@ -378,6 +383,35 @@ impl Engine {
             |cause| Notice::new(&cause.reason, &cause.message),
         );
         self.launch_later(&waiting, &problem, cause.is_some_and(|cause| cause.kind == ErrorKind::Throttled));
+    }
+
+    /// Takes in what a launch, which began at `began`, has shown of the cloud's capacity. Returns
+    /// whether anything is held that was not.
+    fn note_capacity(&mut self, class: &SmolStr, outcome: &LaunchOutcome, began: Timestamp) -> bool {
+        let types =
+            self.last_good_class(class).map(|class| self.corrected_types(class, None)).unwrap_or_default();
+        let (shortages, now) = (&mut self.setbacks.shortages, self.now);
+        let (mut eased, mut tightened) = (false, false);
+        for instance in &outcome.instances {
+            if let Some(at) = position(&types, &instance.instance_type) {
+                eased |= shortages.launched(class, &types[at], &instance.labels, now);
+            }
+        }
+        for failure in &outcome.failures {
+            if let Some(scope) = failure.scope() {
+                tightened |= shortages.mark(scope, &failure.message, now);
+            }
+            if let ErrorKind::SoldOut(scope) = &failure.kind {
+                tightened |= shortages.missed(scope, &types, &failure.message, began, now);
+            }
+        }
+        if eased || tightened {
+            self.catalogs_changed();
+        }
+        if eased {
+            self.retry_launches_of(class);
+        }
+        tightened
     }
 }
 

@@ -9,6 +9,7 @@ use tenon_provider_api::{
 };
 
 use super::Engine;
+use super::setbacks::Probe;
 use crate::api::keys;
 use crate::state::Claim;
 
@@ -97,8 +98,9 @@ impl Engine {
         &self,
         claim: &Claim,
         class: &ResolvedClass,
+        probe: Option<Probe>,
     ) -> Result<LaunchRequest, Notice> {
-        let mut types = self.corrected_types(class, self.cluster.pool_of(claim)).to_vec();
+        let mut types = self.types_for(class, self.cluster.pool_of(claim), probe).to_vec();
         self.count_down(&class.name, &mut types, false);
         let mut options = self.allowed_options(claim, &types);
         options.sort_by_key(|(_, offering)| offering.price);
@@ -107,7 +109,9 @@ impl Engine {
             offering.is_available() && planned.is_none_or(|planned| offering.price <= planned.price_ceiling)
         };
         let Some((_, best)) = options.iter().find(|(_, offering)| worth_buying(offering)) else {
-            let cause = options.iter().find_map(|(_, offering)| offering.unavailable.as_deref());
+            let held = self.setbacks.causes();
+            let causes = options.iter().filter_map(|(_, offering)| offering.unavailable.as_ref());
+            let cause = causes.min_by_key(|cause| !held.contains(*cause));
             let message = match cause {
                 Some(cause) => format!("the offerings that it was planned with are unavailable: {cause}"),
                 None => "no offering of its node class meets its requirements and holds its pods".to_owned(),

@@ -19,37 +19,6 @@ use crate::time::{after, whole_seconds};
 
 const POD_EVENT_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Whether a starting node is expected to lose this taint.
-pub fn is_passing(taint: &Taint, claim: &Claim) -> bool {
-    const KEYS: [&str; 3] = [
-        "node.kubernetes.io/not-ready",
-        "node.kubernetes.io/unreachable",
-        "node.cloudprovider.kubernetes.io/uninitialized",
-    ];
-    KEYS.contains(&taint.key.as_str())
-        || taint.key.starts_with("readiness.k8s.io/")
-        || claim
-            .spec
-            .node
-            .startup_taints
-            .iter()
-            .chain([&Taint::UNREGISTERED])
-            .any(|held| held.same_slot(taint))
-}
-
-/// What a registered node still lacks.
-pub fn not_initialized(claim: &Claim, node: &Node) -> Option<Notice> {
-    if !node.is_ready() {
-        return Some(Notice::new("NodeNotReady", "its Node is not Ready"));
-    }
-    if let Some(taint) = node.taints.iter().find(|taint| is_passing(taint, claim)) {
-        return Some(Notice::new("StartupTaintsExist", format!("its Node still has the taint {taint}")));
-    }
-    let mut requests = claim.spec.resources.requests.iter();
-    let (missing, _) = requests.find(|(name, amount)| *amount > 0 && node.allocatable.get(name) <= 0)?;
-    Some(Notice::new("ResourceNotRegistered", format!("its Node does not offer {missing} yet")))
-}
-
 /// Adds to a Node's patch the taints that it lacks, and removes those that it should not have.
 pub fn patch_taints(patch: &mut Value, node: &Node, add: &[Taint], remove: &[Taint]) {
     let is =
@@ -162,12 +131,15 @@ impl Engine {
             }
         } else if !is_cordoned(&node) || self.may_uncordon(claim, &node) {
             cordon = is_cordoned(&node).then_some(false);
-            if not_initialized(claim, &node).is_none() {
+            patch.annotation(keys::CORDONED, None);
+            if self.lack(claim, &node).is_none() {
                 patch.label(labels::INITIALIZED, "true");
             }
         }
         self.relabel_ended_reservation(&mut patch, claim);
-        if self.is_leaving(claim) { &mut add } else { &mut remove }.push(Taint::DISRUPTED);
+        let is_closed =
+            self.is_leaving(claim) || node.has_taint(&Taint::DISRUPTED) && !self.take_back_room(claim);
+        if is_closed { &mut add } else { &mut remove }.push(Taint::DISRUPTED);
         if self.repels_pods(&claim.meta.name) { &mut add } else { &mut remove }.push(AVOID);
         let mut patch = patch.take();
         if let Some(cordon) = cordon {
@@ -268,7 +240,7 @@ impl Engine {
                 "its Node is cordoned until its daemon pods and the other nodes of its plan are there";
             is_cordoned(&node).then(|| Notice::new("NodeCordoned", message))
         };
-        if let Some(lack) = not_initialized(claim, &node).or_else(cordoned) {
+        if let Some(lack) = self.lack(claim, &node).map(|lack| lack.notice()).or_else(cordoned) {
             return conditions.set_waiting(condition::INITIALIZED, &lack, now);
         }
         conditions.set_true(condition::INITIALIZED, now);
@@ -284,7 +256,7 @@ impl Engine {
         conditions.set_checked(condition::CONSISTENT_STATE_FOUND, shortfall.as_ref(), now);
         if self.memory(name).initialized_at.replace(now).is_none() {
             tracing::info!(claim = %name, node = %node.meta.name, "initialized a node");
-            self.note_registered(claim);
+            self.note_initialized(claim);
             self.agenda.wake(Task::Provision);
         }
     }

@@ -12,6 +12,7 @@ mod claim;
 mod class;
 mod collect;
 mod cordon;
+mod deadlines;
 pub mod disruption;
 mod drain;
 mod drift;
@@ -19,19 +20,24 @@ mod effect;
 mod events;
 mod exposition;
 mod gauges;
+mod guard;
 mod interruption;
 mod launch;
 mod launch_request;
 mod learned;
 mod lifecycle;
+mod limits;
 mod nomination;
 mod overlay;
 mod pool;
 mod provision;
 mod react;
+mod reads;
+mod setbacks;
 mod snapshot;
-mod sold_out;
 mod stagger;
+mod startup;
+mod static_pool;
 mod termination;
 mod transitions;
 mod writes;
@@ -53,6 +59,7 @@ pub use agenda::Task;
 pub use effect::{ApiError, Call, Effect, Failure, Job, Reply, Request, Verb};
 pub use events::{Event, Severity};
 pub use gauges::ProcessState;
+pub use reads::Read;
 
 use crate::Options;
 use crate::metrics::Metrics;
@@ -86,13 +93,14 @@ pub struct Engine {
     current: Task,
     agenda: Agenda,
     events: events::Outbox,
+    freshness: reads::Freshness,
 
     facts: Option<(ClusterFacts, Timestamp)>,
     classes: Map<class::ClassMemory>,
     pools: Map<pool::PoolMemory>,
     claims: Map<claim::ClaimMemory>,
     catalogs: catalog::Catalogs,
-    sold_out: sold_out::SoldOut,
+    setbacks: setbacks::Setbacks,
     learned: learned::Learning,
     batch: batch::Batch,
     provisioning: provision::Provisioning,
@@ -125,12 +133,13 @@ impl Engine {
             current: Task::Tidy,
             agenda: Agenda::default(),
             events: Default::default(),
+            freshness: Default::default(),
             facts: None,
             classes: Map::new(),
             pools: Map::new(),
             claims: Map::new(),
             catalogs: Default::default(),
-            sold_out: Default::default(),
+            setbacks: Default::default(),
             learned: Default::default(),
             batch: Default::default(),
             provisioning: Default::default(),
@@ -193,7 +202,11 @@ impl Engine {
         let mut jobs = Vec::new();
         while let Some(task) = self.agenda.pop(now) {
             self.current = task.clone();
-            match self.decide(&task) {
+            let step = self.decide(&task);
+            if !matches!(step, Break(Some(Effect::Read(_)))) {
+                self.freshness.forget_reads(&task);
+            }
+            match step {
                 Break(Some(effect)) => {
                     self.agenda.start(task.clone());
                     jobs.push(Job { is_routine: self.is_routine(&task), task, effect });
@@ -236,6 +249,7 @@ impl Engine {
             Task::Launch(token) => self.launch(token),
             Task::NameInstance(claim) => self.name_instance(claim),
             Task::List => self.list_instances(),
+            Task::FindOrphans => self.find_orphans(),
             Task::Orphan(id) => self.terminate_orphan(id),
             Task::Interruptions => self.poll_interruptions(),
             Task::Acknowledge(number) => self.acknowledge(*number),
@@ -251,7 +265,10 @@ impl Engine {
     /// Takes in the result of a [`Job`].
     pub fn complete(&mut self, task: Task, result: Result<Reply, Failure>, now: Timestamp) {
         self.now = now;
+        // A read only prepares a step, so it does not end the back-off of a step that keeps failing.
+        let is_read = matches!(result, Ok(Reply::Read(_)));
         match result.and_then(|reply| self.accept(&task, reply)) {
+            Ok(()) if is_read => self.agenda.resume(task),
             Ok(()) => self.agenda.succeed(task),
             Err(failure) => self.retry_later(task, &failure),
         }
@@ -263,12 +280,7 @@ impl Engine {
             (Task::Evict(pod), Reply::Api { .. }) => self.evicted(pod),
             (Task::ForceOut(pod), Reply::Api { .. }) => self.forced_out(pod),
             (_, Reply::Api { kind, key, object }) => self.written(task, kind, &key, &object),
-            (_, Reply::Pods(pods)) => {
-                pods.into_iter().for_each(|pod| self.observe(pod, self.now));
-                if let Task::Claim(claim) = task {
-                    self.pods_read(claim);
-                }
-            }
+            (_, Reply::Read(answers)) => self.reads_answered(task, answers),
             (_, Reply::Facts(facts)) => self.facts_read(facts),
             (Task::Resolve(class), Reply::Resolved(resolution)) => self.set_resolution(class, *resolution),
             (Task::Launch(token), Reply::Prepared(parameters)) => self.prepared(token, parameters),
@@ -301,6 +313,7 @@ impl Engine {
     }
 
     fn retry_later(&mut self, task: Task, failure: &Failure) {
+        self.freshness.forget_reads(&task);
         let earlier = self.agenda.failures(&task);
         let conflict = matches!(failure, Failure::Api(error) if error.is_conflict());
         let (first, longest) = match (&task, failure) {
@@ -350,13 +363,13 @@ impl Engine {
 
     fn tidy(&mut self) -> Step {
         self.wait_after(self.tidied, TIDY_INTERVAL)?;
-        self.tidied = self.now;
+        let last = mem::replace(&mut self.tidied, self.now);
         self.cluster.tidy();
         self.events.tidy(self.now);
         self.nominations.tidy(self.now);
         self.tidy_cohorts();
         self.disruption.lineage.tidy(self.now);
-        self.expire_learned();
+        self.expire_learned(last);
         self.wait_after(self.now, TIDY_INTERVAL)
     }
 }

@@ -159,10 +159,9 @@ impl Engine {
 
     fn review_round(&mut self, number: u64) {
         let round = &self.nominations.rounds[&number];
-        let live = round
-            .hosts
-            .iter()
-            .filter(|host| self.claim_or_draft(host).is_some_and(|claim| !self.is_doomed(claim)));
+        let live = round.hosts.iter().filter(|host| {
+            self.claim_or_draft(host).is_some_and(|it| !self.is_doomed(it) && !self.is_stalled(it))
+        });
         let live: Vec<_> = live
             .map(|host| (host.clone(), self.claims.get(host).and_then(|memory| memory.initialized_at)))
             .collect();

@@ -10,6 +10,9 @@ use tenon_provider_api::{Labels, Notice, Operator, Requirement, SmolStr, labels}
 
 use super::buffer::buffer_of;
 use super::drift::Stamp;
+use super::guard::{Guarded, plan_guarded};
+use super::limits::WRITE_POLL;
+use super::setbacks::pools_in_trouble;
 use super::writes::owner_reference;
 use super::{ApiError, Engine, Step, Task, Verb, WAIT};
 use crate::api::{ClaimResources, NodeClaimSpec, keys};
@@ -27,6 +30,8 @@ const CLASS_PATIENCE: Duration = Duration::from_secs(15);
 const SCHEDULER_PATIENCE: Duration = Duration::from_mins(2);
 const FIRST_HOLD: Duration = Duration::from_secs(30);
 const LONGEST_HOLD: Duration = Duration::from_mins(10);
+/// How often a pod is told again of a cause that has not changed.
+const REPORT_INTERVAL: Duration = Duration::from_mins(2);
 /// `Nominated` events for one plan. More would only load the API server.
 const MOST_ANNOUNCED: usize = 20;
 
@@ -99,7 +104,7 @@ impl Engine {
             self.wait_after(asked, CLASS_PATIENCE)?;
         }
         (self.provisioning.urgent, self.provisioning.due) = (false, None);
-        self.lift_sold_out_marks();
+        self.lift_lapsed_holds();
 
         let mut pods: Vec<_> = self.homeless_pods().into_iter().cloned().collect();
         if pods.is_empty() && self.cluster.buffers.is_empty() {
@@ -108,9 +113,17 @@ impl Engine {
         }
         pods.retain(|pod| !self.batch.holds(pod.key()) && !self.report_if_held(pod));
         let started = Instant::now();
-        let plan = planner::plan(&self.snapshot_with(pods.iter()));
+        let Guarded { plan, left_out } = plan_guarded(self.snapshot_with(pods.iter()), planner::plan);
         self.metrics.planned("provisioner", started.elapsed());
         self.carry_out(&plan);
+        self.probe_for(&plan.unplaced);
+        for pod in
+            left_out.iter().filter_map(|pod| self.cluster.pods.get(&pod.name)).cloned().collect::<Vec<_>>()
+        {
+            let message =
+                "Tenon's planner fails on this pod, which is a fault in Tenon; its log has the details";
+            self.warn_pod(&pod, "FailedScheduling", message);
+        }
         self.plan_within(RETRY_INTERVAL);
         WAIT
     }
@@ -154,7 +167,7 @@ impl Engine {
         let mut shortfalls = Map::new();
         let mut announced = 0;
         for (host, pods) in hosts {
-            let is_starting = self.claim_or_draft(&host).is_some_and(|claim| !claim.is_initialized());
+            let is_starting = self.claim_or_draft(&host).is_some_and(|claim| self.is_starting(claim));
             for planned in pods {
                 if let Some(buffer) = buffer_of(planned).filter(|_| is_starting) {
                     shortfalls.insert(buffer.into(), "nodes are being launched for it".to_owned());
@@ -199,13 +212,19 @@ impl Engine {
             .chunk_by(|one, other| Arc::ptr_eq(&one.why, &other.why))
             .filter(|alike| *alike[0].why != Why::OptedOut)
         {
-            let message = format!("No node can be launched ({}): {}", alike[0].why.reason(), alike[0].why);
-            self.report_empty_pools(&alike[0].why);
+            let Unplaced { pod, why } = &alike[0];
+            let mut message = format!("No node can be launched ({}): {why}", why.reason());
+            message.extend(self.missing_resource_of(&pod.shape).map(|note| format!("; {note}")));
+            // What is held changes with every probe, which is no news to each pod.
+            let is_held = pools_in_trouble(why).next().is_some();
+            self.report_empty_pools(why);
             for Unplaced { pod, .. } in alike {
                 buffer_shortfalls.extend(buffer_of(pod).map(|buffer| (buffer.into(), message.clone())));
                 if let Some(pod) = self.cluster.pods.get(&pod.name).cloned() {
                     self.provisioning.unplaced += 1;
-                    self.warn_pod(&pod, "FailedScheduling", &message);
+                    if !is_held || self.events.is_news((&pod.uid, why.reason()), self.now, REPORT_INTERVAL) {
+                        self.warn_pod(&pod, "FailedScheduling", &message);
+                    }
                 }
             }
         }
@@ -294,14 +313,20 @@ impl Engine {
     }
 
     pub(super) fn create_claim(&mut self, name: &SmolStr) -> Step {
-        let Some(Claim { meta, spec, .. }) = self.provisioning.drafts.get(name).map(Arc::as_ref) else {
-            return WAIT;
-        };
+        let Some(draft) = self.provisioning.drafts.get(name).cloned() else { return WAIT };
         // An earlier request took effect, although its reply was lost.
         if self.cluster.claims.contains_key(name) {
             self.claim_created(name);
             return WAIT;
         }
+        if self.is_doomed(&draft) && self.agenda.failures(&Task::Create(name.clone())) == 0 {
+            self.discard_draft(name);
+            return WAIT;
+        }
+        if self.awaits_room(&draft) {
+            self.wait_after(self.now, WRITE_POLL)?;
+        }
+        let Claim { meta, spec, .. } = &*draft;
         let metadata = json!({
             "name": name,
             "labels": meta.labels,
@@ -344,6 +369,7 @@ impl Engine {
             );
         }
         self.note_failed(&draft, &cause);
+        self.wake_pools();
         self.discard_draft(name);
     }
 }

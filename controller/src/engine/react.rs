@@ -54,6 +54,14 @@ impl Engine {
             (_, Change::Malformed) => self.report_malformed(kind, key),
             (_, Change::Class(before)) => {
                 if let Some(before) = before {
+                    if self
+                        .cluster
+                        .classes
+                        .get(key)
+                        .is_some_and(|it| it.meta.annotations != before.meta.annotations)
+                    {
+                        self.class_changed(key);
+                    }
                     let after = self.cluster.classes.get(key).map(|class| class.conditions());
                     self.note_transitions(kind, &before.meta, &before.conditions(), after.as_ref());
                 }
@@ -67,10 +75,14 @@ impl Engine {
                 self.batch.workload_changed(kind, key, self.now);
                 self.buffers_changed();
             }
-            (Kind::DaemonSet, _) => self.catalogs_changed(),
-            (Kind::StorageClass | Kind::PersistentVolume | Kind::PersistentVolumeClaim, _) => {
-                self.plan_soon()
+            // It may be the device plugin that was missing.
+            (Kind::DaemonSet, _) => self.forget_missing_resources(None),
+            (_, Change::VolumeClaim(selected_node)) => {
+                // The volume is there, so its pod is about to be bound.
+                selected_node.inspect(|node| self.pod_came_or_left(node, false));
+                self.plan_soon();
             }
+            (Kind::StorageClass | Kind::PersistentVolume, _) => self.plan_soon(),
             _ => {}
         }
     }

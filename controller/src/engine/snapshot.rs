@@ -8,7 +8,7 @@ use tenon_provider_api::{SmolStr, Taint, labels};
 use super::Engine;
 use super::cordon::is_cordoned;
 use super::disruption::AVOID;
-use super::lifecycle::is_passing;
+use super::startup::{is_startup_taint, is_undeclared};
 use crate::options::{MinValuesPolicy, PreferencePolicy};
 use crate::state::{Claim, Node, Pod, Pool};
 
@@ -100,7 +100,7 @@ impl Engine {
             taints: template.spec.taints.clone(),
             startup_taints: template.spec.startup_taints.clone(),
             remaining_limits: self.remaining_limits(pool),
-            catalog: self.planning_catalog(pool),
+            catalog: self.planning_catalog(pool, None),
         }
     }
 
@@ -128,8 +128,13 @@ impl Engine {
         let closed = claim.is_some_and(|claim| self.is_leaving(claim))
             || node.is_some_and(|node| node.meta.is_deleting());
         let staying = self.cluster.pods_on(&name).filter(|pod| !closed || !is_elsewhere(pod));
+        let heading = self.cluster.pods_heading_for(&name).filter(|pod| !pod.is_pending());
         let mut planned = planner::Node {
-            pods: staying.chain(self.pods_expected_on(host)).map(|pod| self.planner_pod(pod)).collect(),
+            pods: staying
+                .chain(heading)
+                .chain(self.pods_expected_on(host))
+                .map(|pod| self.planner_pod(pod))
+                .collect(),
             attach_limits: self.cluster.attach_limits.get(&name).cloned().unwrap_or_default(),
             closed,
             name,
@@ -140,8 +145,10 @@ impl Engine {
             planned.allocatable = node.allocatable.clone();
             planned.taints.retain(|taint| *taint != AVOID && !(*taint == Taint::CORDON && is_cordoned(node)));
         }
-        if let Some(claim) = claim.filter(|claim| !claim.is_initialized()) {
-            self.as_initialized(&mut planned, claim);
+        match claim {
+            Some(claim) if self.is_starting(claim) => self.as_initialized(&mut planned, claim),
+            Some(claim) => planned.taints.retain(|taint| !self.is_known_to_pass(taint, claim)),
+            None => {}
         }
         planned
     }
@@ -154,7 +161,11 @@ impl Engine {
         node.labels.extend(
             [labels::REGISTERED, labels::INITIALIZED].map(|key| (key.into(), SmolStr::new_static("true"))),
         );
-        node.taints.retain(|taint| !is_passing(taint, claim) && !claim.spec.node.taints.contains(taint));
+        node.taints.retain(|taint| {
+            !is_startup_taint(taint, claim)
+                && !is_undeclared(taint, claim)
+                && !claim.spec.node.taints.contains(taint)
+        });
         node.taints.extend(claim.spec.node.taints.iter().cloned());
         let instance_type = self.type_of(claim);
         for (name, amount) in

@@ -1,7 +1,6 @@
 //! Ending a claim: taint, drain, wait for volumes, terminate, and lift the finalizers.
 
 use std::collections::BTreeSet;
-use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use tenon_planner::k8s;
@@ -10,14 +9,15 @@ use tenon_provider_api::{Notice, SmolStr, Taint, Termination};
 use super::collect::Fate;
 use super::lifecycle::patch_taints;
 use super::writes::MetaPatch;
-use super::{Call, Effect, Engine, Severity, Step, WAIT, call};
+use super::{Call, Engine, Read, Severity, Step, WAIT, call};
 use crate::api::Conditions;
 use crate::api::keys::{self, condition};
 use crate::state::{Claim, Kind, Node};
 use crate::time::{after, backoff};
 
-/// How long after the taint a pod that the scheduler had already placed may still be bound.
-const LATE_BINDING: Duration = Duration::from_secs(5);
+/// How long a node lives at least once it is tainted and excluded from load balancers. They need the
+/// time to let go of it, and a pod that the scheduler had already placed may still be bound.
+const SHORTEST_DRAIN: Duration = Duration::from_secs(5);
 const FIRST_POLL: Duration = Duration::from_secs(1);
 const LONGEST_POLL: Duration = Duration::from_secs(15);
 
@@ -30,12 +30,15 @@ impl Engine {
             return WAIT;
         }
         let node = self.cluster.node_of(claim).cloned();
-        if let Some(node) = &node
+        if claim.provider_id().is_some()
             && matches!(self.memory(name).fate, Fate::Alive | Fate::Suspect)
             && self.memory(name).terminate_asked.is_none()
         {
-            self.write_drain_deadline(claim)?;
-            self.empty_node(claim, node)?;
+            match &node {
+                Some(node) => self.empty_node(claim, node)?,
+                None if self.node_is_unreadable(claim) => self.wait_after(self.now, LONGEST_POLL)?,
+                None => self.confirm([self.node_read(claim)])?,
+            }
         }
         if claim.provider_id().is_some() && self.memory(name).fate != Fate::Terminated {
             return self.terminate_instance(claim);
@@ -62,6 +65,7 @@ impl Engine {
     /// Goes on once nothing on the node needs its instance any more.
     fn empty_node(&mut self, claim: &Claim, node: &Node) -> Step {
         let (name, now) = (&claim.meta.name, self.now);
+        self.write_drain_deadline(claim)?;
         let mut patch =
             MetaPatch::new(&node.meta).label(keys::EXCLUDE_FROM_LOAD_BALANCERS, "karpenter").take();
         patch_taints(&mut patch, node, &[Taint::DISRUPTED], &[]);
@@ -69,7 +73,13 @@ impl Engine {
         if node.meta.has_finalizer(keys::FINALIZER) {
             Self::delete(Kind::Node, &node.meta)?;
         }
-        let tainted_at = *self.memory(name).tainted_at.get_or_insert(now);
+        let excluded_at = *self.memory(name).excluded_at.get_or_insert(now);
+        let pods = Read::PodsOn(node.meta.name.clone());
+        // A protection that the watch has yet to bring must hold too.
+        if !self.memory(name).pods_read {
+            self.confirm([pods.clone()])?;
+            self.memory(name).pods_read = true;
+        }
 
         let deadline = self.drain_deadline(claim);
         if let Some(deadline) = deadline {
@@ -78,19 +88,15 @@ impl Engine {
         }
         let overdue = deadline.is_some_and(|deadline| self.reached(deadline));
         if let Some(waiting) = self.drain(node, deadline) {
-            self.memory(name).drain_confirmed = false;
             return self.write_progress(claim, |conditions| {
                 conditions.set_waiting(condition::DRAINED, &waiting, now)
             });
         }
         if overdue || !claim.is(condition::REGISTERED) {
-            return Continue(());
+            return self.confirm([pods]);
         }
-        self.wait_after(tainted_at, LATE_BINDING)?;
-        if !self.memory(name).drain_confirmed {
-            return Break(Some(Effect::ReadPods(node.meta.name.clone())));
-        }
-        let Some(volume) = self.volume_to_detach(node) else { return Continue(()) };
+        self.wait_after(excluded_at, SHORTEST_DRAIN)?;
+        let Some(volume) = self.volume_to_detach(node) else { return self.confirm([pods]) };
         let waiting =
             Notice::new("AwaitingVolumeDetachment", format!("the volume {volume} is still attached"));
         self.tell(Kind::Node, &node.meta, Severity::Normal, &waiting.reason, &waiting.message);
@@ -98,10 +104,6 @@ impl Engine {
             conditions.set_true(condition::DRAINED, now);
             conditions.set_waiting(condition::VOLUMES_DETACHED, &waiting, now);
         })
-    }
-
-    pub(super) fn pods_read(&mut self, claim: &SmolStr) {
-        self.claims.entry(claim.clone()).and_modify(|memory| memory.drain_confirmed = true);
     }
 
     /// The volumes of pods that stay to the end never detach, and are not waited for.

@@ -140,7 +140,7 @@ impl Model {
                 answer("DaemonPod", "it belongs on one node, so no other is launched for it")
             }
             _ if !gates.is_empty() => answer("Gated", format!("it waits for its scheduling gates: {gates}")),
-            Place::Held => {
+            Place::Held | Place::Nominated(_) => {
                 answer("HeldByScheduler", "kube-scheduler is making room for it, or has yet to give up")
             }
             Place::Undecided => answer(
@@ -243,7 +243,13 @@ impl Model {
             (Some(verdict), true)
                 if matches!(
                     &*verdict.0,
-                    "Drifted" | "DoNotDisrupt" | "PodDisruptionBudget" | "PodHasNoPlace" | "NotInitialized"
+                    "Drifted"
+                        | "DoNotDisrupt"
+                        | "PodDisruptionBudget"
+                        | "PodHasNoPlace"
+                        | "NodePoolWeight"
+                        | "PodPreference"
+                        | "NotInitialized"
                 ) =>
             {
                 verdict
@@ -298,7 +304,8 @@ pub(super) fn reason(blocker: &Blocker) -> &'static str {
         Blocker::Leaving => "Leaving",
         Blocker::NodeProtected | Blocker::PodProtected { .. } => "DoNotDisrupt",
         Blocker::Budget { .. } | Blocker::SeveralBudgets { .. } => "PodDisruptionBudget",
-        Blocker::Awaited { .. } => "Receiving",
+        Blocker::Awaited { .. } | Blocker::Inbound { .. } => "Receiving",
+        Blocker::TaintMayPass { .. } => "NotInitialized",
         Blocker::Backoff { .. } => "Backoff",
         Blocker::Static => "StaticNodePool",
         Blocker::Never => "ConsolidationOff",

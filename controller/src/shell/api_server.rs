@@ -7,10 +7,10 @@ use http::Method;
 use kube::Resource;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
-use tenon_provider_api::{ProviderInfo, SmolStr};
+use tenon_provider_api::{ProviderInfo, SmolStr, labels};
 use tokio::time::{Instant, timeout};
 
-use crate::engine::{ApiError, Request, Verb};
+use crate::engine::{ApiError, Read, Request, Verb};
 use crate::metrics::Metrics;
 use crate::state::{Kind, Observation};
 
@@ -82,20 +82,47 @@ impl ApiServer {
         self.send(Request { kind, key: key.into(), verb: Verb::Get }).await
     }
 
-    /// A consistent read of every object of a kind, or of those on one node.
-    pub async fn list(&self, kind: Kind, node: Option<&str>) -> Result<Vec<Observation>, ApiError> {
-        let on_node = node.map(|node| format!("?fieldSelector=spec.nodeName%3D{node}"));
-        let objects = self.items(kind, &on_node.unwrap_or_default()).await?;
+    /// A consistent read, past any lag of the watches.
+    pub async fn read(&self, read: &Read) -> Result<Vec<Observation>, ApiError> {
+        let (kind, query) = match read {
+            Read::Object(kind, key) => {
+                let object = Some(self.get(*kind, key.clone()).await?).filter(|object| !object.is_null());
+                return Ok(object.iter().map(|object| Observation::present(*kind, object)).collect());
+            }
+            Read::All(kind) => (*kind, String::new()),
+            Read::PodsOn(node) => (Kind::Pod, format!("?fieldSelector=spec.nodeName%3D{node}")),
+            Read::UnregisteredNodes => (Kind::Node, format!("?labelSelector=!{}", labels::REGISTERED)),
+        };
+        let objects = self.items(kind, None, &query).await?;
         Ok(objects.iter().map(|object| Observation::present(kind, object)).collect())
     }
 
     /// The objects of this name in every namespace, from the API server's cache.
     pub async fn list_named(&self, kind: Kind, name: &str) -> Result<Vec<Value>, ApiError> {
-        self.items(kind, &format!("?resourceVersion=0&fieldSelector=metadata.name%3D{name}")).await
+        self.items(kind, None, &format!("?resourceVersion=0&fieldSelector=metadata.name%3D{name}")).await
     }
 
-    async fn items(&self, kind: Kind, query: &str) -> Result<Vec<Value>, ApiError> {
-        let path = DynamicObject::url_path(&kind.resource(&self.provider), None) + query;
+    /// A namespace's pods whose field has this value, from the API server's cache.
+    pub async fn pods_in(&self, namespace: &str, field: &str, value: &str) -> Result<Vec<Value>, ApiError> {
+        self.items(Kind::Pod, Some(namespace), &format!("?resourceVersion=0&fieldSelector={field}%3D{value}"))
+            .await
+    }
+
+    /// Whether a service account may create objects of a cluster-scoped kind.
+    pub async fn may_create(&self, namespace: &str, account: &str, kind: Kind) -> Result<bool, ApiError> {
+        let resource = kind.resource(&self.provider);
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
+            "user": format!("system:serviceaccount:{namespace}:{account}"),
+            "groups": ["system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
+            "resourceAttributes": {"group": resource.group, "resource": resource.plural, "verb": "create"},
+        }});
+        let reply =
+            self.call(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?;
+        Ok(reply["status"]["allowed"] == true)
+    }
+
+    async fn items(&self, kind: Kind, namespace: Option<&str>, query: &str) -> Result<Vec<Value>, ApiError> {
+        let path = DynamicObject::url_path(&kind.resource(&self.provider), namespace) + query;
         let mut list = self.call(Method::GET, &path, &Value::Null).await?;
         Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
     }

@@ -21,10 +21,10 @@ const STANDBY_INTERVAL: Duration = Duration::from_secs(1);
 const ROUND_DEADLINE: Duration = Duration::from_secs(8);
 const COMPLAINT_INTERVAL: Duration = Duration::from_mins(1);
 
-/// Standbys that can reach the cloud keep renewing this second Lease.
+/// Standbys that can reach the cloud and watch the cluster keep renewing this second Lease.
 const STANDBY_LEASE: &str = "tenon-standby";
 const ADVERTISE_INTERVAL: Duration = Duration::from_secs(5);
-/// How long a leader is cut off from the cloud before it yields, and leads before it may.
+/// How long a leader is cut off from either before it yields, and leads before it may.
 const YIELD_AFTER: Duration = Duration::from_secs(30);
 
 /// Whether this process may act, shared with everything that does.
@@ -113,15 +113,16 @@ impl Election {
         }
         if self.lease.holder().is_some_and(|holder| holder != self.identity) {
             self.leadership.step_down();
+            self.health.note_rival(None);
             return self.advertise().await;
         }
-        if let Cloud::Failing { since, .. } = self.health.cloud()
+        if let Some(since) = self.health.impaired_since()
             && self.standbys.refresh(&self.api).await.is_ok()
             && self.standbys.holder().is_some_and(|standby| standby != self.identity)
             && term.is_none_or(|term| since.max(term.began).elapsed() > YIELD_AFTER)
         {
             if term.is_some() {
-                tracing::warn!("yielding to a standby that can reach the cloud");
+                tracing::warn!("yielding to a standby that can reach the cloud and watch the cluster");
                 self.resign().await;
             }
             return Ok(());
@@ -142,11 +143,13 @@ impl Election {
     }
 
     async fn has_rival(&mut self) -> Result<bool, ApiError> {
-        let Some(rival) = self.rivals.find(&self.api, self.clock).await? else { return Ok(false) };
+        let rival = self.rivals.find(&self.api, self.clock).await?.map(|rival| {
+            format!("not leading, because {rival}; stop that controller, or run Tenon in its namespace")
+        });
+        self.health.note_rival(rival.clone());
+        let Some(rival) = rival else { return Ok(false) };
         if self.complained.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL) {
-            tracing::error!(
-                "not leading, because {rival}; stop that controller, or run Tenon in its namespace"
-            );
+            tracing::error!("{rival}");
             self.complained = Some(Instant::now());
         }
         Ok(true)
@@ -154,7 +157,7 @@ impl Election {
 
     async fn advertise(&mut self) -> Result<(), ApiError> {
         let is_due = !self.standbys.read || self.standbys.changed.elapsed() >= ADVERTISE_INTERVAL;
-        if is_due && matches!(self.health.cloud(), Cloud::Reachable) {
+        if is_due && matches!(self.health.cloud(), Cloud::Reachable) && !self.health.has_silent_watch() {
             self.standbys.refresh(&self.api).await?;
             self.standbys.write(&self.api, &self.identity, self.clock).await?;
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use tenon_provider_api::{CloudProvider, ClusterFacts, ErrorKind, LaunchAttempt, ProviderError};
 use tokio::time::{Instant, timeout};
 
@@ -29,7 +30,7 @@ pub struct Executor {
 
 impl Executor {
     pub async fn perform(&self, effect: Effect, is_routine: bool) -> Result<Reply, Failure> {
-        if matches!(effect, Effect::Api(_) | Effect::ReadPods(_)) {
+        if matches!(effect, Effect::Api(_)) {
             if is_routine { self.pacer.take_giving_way().await } else { self.pacer.take().await }
         }
         self.leadership.term().ok_or_else(|| Failure::Internal("the lease has run out".into()))?;
@@ -38,13 +39,19 @@ impl Executor {
                 let (kind, key) = (request.kind, request.key.clone());
                 Reply::Api { kind, key, object: self.api.send(request).await? }
             }
-            Effect::ReadPods(node) => Reply::Pods(self.api.list(Kind::Pod, Some(&node)).await?),
+            Effect::Read(reads) => {
+                let answers = reads.into_iter().map(|read| async {
+                    self.pacer.take().await;
+                    self.api.read(&read).await.map(|found| (read, found))
+                });
+                Reply::Read(try_join_all(answers).await?)
+            }
             Effect::ReadFacts => {
                 let dns = self.api.get(Kind::Service, "kube-system/kube-dns").await;
                 // Only a cluster that refuses to say has no answer; a failed read would change user data.
                 let dns =
                     dns.or_else(
-                        |error| if error.status == Some(403) { Ok(Default::default()) } else { Err(error) },
+                        |error| if error.is_forbidden() { Ok(Default::default()) } else { Err(error) },
                     )?;
                 Reply::Facts(ClusterFacts {
                     kubernetes_version: self.api.minor_version().await?,

@@ -1,5 +1,6 @@
 //! The probes. They answer from what is known, and never wait on the cloud or the API server.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,8 @@ use parking_lot::Mutex;
 use tenon_provider_api::CloudProvider;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
+
+use crate::state::Kind;
 
 /// A little longer than a provider may take, so that its own, better message comes first.
 const CHECK_DEADLINE: Duration = Duration::from_millis(4500);
@@ -26,6 +29,10 @@ pub struct Health {
 struct Known {
     synced: bool,
     watch_problem: Option<String>,
+    /// Since when each silent watch has been so, and why.
+    silent: BTreeMap<Kind, (Instant, String)>,
+    /// Another autoscaler, which keeps this one from leading.
+    rival: Option<String>,
     cloud: Cloud,
 }
 
@@ -53,6 +60,29 @@ impl Health {
         self.known.lock().watch_problem = Some(problem);
     }
 
+    pub fn note_silent(&self, kind: Kind, why: String) {
+        self.known.lock().silent.entry(kind).or_insert((Instant::now(), String::new())).1 = why;
+    }
+
+    pub fn note_caught_up(&self, kind: Kind) {
+        self.known.lock().silent.remove(&kind);
+    }
+
+    pub fn has_silent_watch(&self) -> bool {
+        !self.known.lock().silent.is_empty()
+    }
+
+    pub fn note_rival(&self, rival: Option<String>) {
+        self.known.lock().rival = rival;
+    }
+
+    /// Since when this replica has been cut off from the cloud, or from changes in the cluster.
+    pub fn impaired_since(&self) -> Option<Instant> {
+        let known = self.known.lock();
+        let cloud = if let Cloud::Failing { since, .. } = known.cloud { Some(since) } else { None };
+        known.silent.values().map(|(since, _)| *since).chain(cloud).min()
+    }
+
     pub fn cloud(&self) -> Cloud {
         self.known.lock().cloud.clone()
     }
@@ -71,7 +101,9 @@ impl Health {
             Cloud::Reachable => None,
             Cloud::Failing { why, .. } => Some(why.as_str()),
         };
-        let problems: Vec<&str> = cloud.into_iter().chain(cluster).collect();
+        let silent = known.silent.values().filter(|_| known.synced).map(|(_, why)| why.as_str());
+        let problems: Vec<&str> =
+            cloud.into_iter().chain(cluster).chain(silent).chain(known.rival.as_deref()).collect();
         match problems.as_slice() {
             [] => (StatusCode::OK, "ok\n".into()),
             _ => (StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", problems.join("\n"))),

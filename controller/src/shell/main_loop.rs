@@ -1,5 +1,6 @@
 //! The one place where the engine meets the outside: messages in, effects out.
 
+use std::collections::BTreeMap;
 use std::future::pending;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -8,14 +9,14 @@ use std::time::Duration;
 use futures::FutureExt;
 use jiff::Timestamp;
 use tenon_provider_api::Clock;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::executor::Executor;
 use super::health::Cloud;
 use super::recorder::Recorder;
-use super::watch::Watched;
+use super::watch::{Listing, Watched};
 use crate::engine::{Engine, Failure, Job, ProcessState, Reply, Task};
 use crate::state::{Kind, Observation};
 use crate::time::between;
@@ -28,6 +29,10 @@ pub struct MainLoop {
     pub executor: Arc<Executor>,
     pub clock: Clock,
     pub watched: mpsc::Receiver<Watched>,
+    /// Tells the watches when a term of office began, so that they list again.
+    pub terms: watch::Sender<Instant>,
+    /// The latest list of each kind.
+    pub listings: BTreeMap<Kind, Listing>,
     pub scrapes: mpsc::Receiver<Scrape>,
     pub recorder: Recorder,
 }
@@ -56,12 +61,9 @@ impl MainLoop {
                 tracing::warn!("no longer the leader");
             }
             if let (Some(term), None) = (term, &reign) {
-                reign = self.take_office(term.began).await;
+                reign = self.take_office(term.began);
             }
-            let alarm = match &mut reign {
-                Some(reign) => self.act(reign),
-                None => term.map(|_| Instant::now() + Duration::from_secs(1)),
-            };
+            let alarm = reign.as_mut().and_then(|reign| self.act(reign));
             let alarm = alarm.into_iter().chain(term.and_then(|term| term.deadline)).min();
             let leading = reign.is_some();
             tokio::select! {
@@ -79,11 +81,18 @@ impl MainLoop {
         }
     }
 
-    /// A standby's watch may lag, and a claim that it has missed would make an instance look orphaned.
-    async fn take_office(&mut self, began: Instant) -> Option<Reign> {
-        let claims = self.executor.api.list(Kind::NodeClaim, None).await;
-        let claims = claims.inspect_err(|error| tracing::error!(%error, "cannot start leading")).ok()?;
-        claims.into_iter().for_each(|claim| self.observe(claim, false));
+    /// The kinds that have yet to be listed for the term that began then.
+    fn not_reread(&self, began: Instant) -> impl Iterator<Item = Kind> {
+        self.listings.iter().filter(move |(kind, it)| !it.serves(**kind, began)).map(|(kind, _)| *kind)
+    }
+
+    /// A standby's watches may lag, so a new leader reads everything again. It starts once it has what
+    /// the last leader wrote. Pods can take much longer, and only disruption waits for them.
+    fn take_office(&mut self, began: Instant) -> Option<Reign> {
+        self.terms.send_if_modified(|known| std::mem::replace(known, began) != began);
+        if self.not_reread(began).any(Kind::is_written_by_the_leader) {
+            return None;
+        }
         tracing::info!("leading");
         self.engine.restart(self.clock.now());
         Some(Reign { began, effects: JoinSet::new() })
@@ -91,6 +100,9 @@ impl MainLoop {
 
     /// Returns when the engine next has something to do.
     fn act(&mut self, reign: &mut Reign) -> Option<Instant> {
+        let is_behind =
+            self.not_reread(reign.began).next().is_some() || self.executor.health.has_silent_watch();
+        self.engine.set_watches_behind(is_behind);
         while let Some(Ok((task, result))) = reign.effects.try_join_next() {
             self.engine.complete(task, result, self.clock.now());
         }
@@ -112,9 +124,16 @@ impl MainLoop {
 
     fn take_in(&mut self, watched: Watched, leading: bool) {
         match watched {
-            Watched::ListBegins(kind) => self.engine.cluster.begin_list(kind),
+            Watched::ListBegins(kind, answer) => {
+                self.engine.cluster.begin_list(kind);
+                _ = answer.send(());
+            }
+            Watched::Failed(why) => self.executor.health.note_watch_problem(why),
+            Watched::Silent(kind, why) => self.executor.health.note_silent(kind, why),
+            Watched::CaughtUp(kind) => self.executor.health.note_caught_up(kind),
             Watched::Object(observation) => self.observe(observation, leading),
-            Watched::ListEnds(kind) => {
+            Watched::ListEnds(kind, listing) => {
+                self.listings.insert(kind, listing);
                 self.engine
                     .cluster
                     .end_list(kind)

@@ -13,6 +13,7 @@ mod recorder;
 mod rivals;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ use futures::stream;
 use tenon_provider_api::{Clock, CloudProvider};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use api_server::ApiServer;
 use election::{Election, Leadership};
@@ -126,9 +128,12 @@ impl Controller {
 
         let mut background = JoinSet::new();
         let (inbox, watched) = mpsc::channel(1024);
+        let terms = tokio::sync::watch::Sender::new(Instant::now());
+        if options.disable_leader_election {
+            leadership.lead_until(None);
+        }
         for kind in Kind::watched(&options.feature_gates) {
-            let (api, health, inbox) = (api.clone(), Arc::clone(&health), inbox.clone());
-            background.spawn(async move { watch::watch(api, kind, &health, inbox).await });
+            background.spawn(watch::watch(api.clone(), kind, terms.subscribe(), inbox.clone()));
         }
         let (recorder, recording) = Recorder::new(Arc::clone(&executor));
         let shared = Arc::clone(&executor);
@@ -136,7 +141,16 @@ impl Controller {
             let checks = shared.health.check_cloud(shared.provider.as_ref());
             tokio::join!(biased; checks, recording, warn_of_other_definitions(&shared.api));
         });
-        let main_loop = MainLoop { engine, executor, clock, watched, scrapes, recorder };
+        let main_loop = MainLoop {
+            engine,
+            executor,
+            clock,
+            watched,
+            terms,
+            listings: BTreeMap::new(),
+            scrapes,
+            recorder,
+        };
         background.spawn(main_loop.run());
 
         let host = if simulated {
@@ -148,9 +162,6 @@ impl Controller {
         let (namespace, name) = (&options.leader_election_namespace, &options.leader_election_name);
         let mut election =
             Election::new(api, clock, identity, Arc::clone(&leadership), health, namespace, name);
-        if options.disable_leader_election {
-            leadership.lead_until(None);
-        }
         let ended = tokio::select! {
             biased;
             () = stop => None,

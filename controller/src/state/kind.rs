@@ -60,6 +60,11 @@ impl Kind {
         kinds
     }
 
+    /// Whether the leader's decisions are recorded in objects of this watched kind.
+    pub fn is_written_by_the_leader(self) -> bool {
+        matches!(self, Self::NodePool | Self::NodeClaim | Self::NodeClass | Self::Node)
+    }
+
     pub fn is_namespaced(self) -> bool {
         use Kind::*;
         !matches!(

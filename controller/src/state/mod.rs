@@ -31,6 +31,8 @@ pub(crate) use pod::with_its_slot;
 pub use pod::{Owner, Place, Pod, Protection};
 pub use workload::{PodDisruptionBudget, VolumeAttachment, Workload};
 
+use crate::api::keys;
+
 /// Objects by `NAME` or `NAMESPACE/NAME`.
 pub type Map<T> = BTreeMap<SmolStr, T>;
 
@@ -60,6 +62,11 @@ pub struct Cluster {
     unbound_pods: BTreeSet<SmolStr>,
     /// The pods themselves, since a pass over the cluster reads them all.
     pods_by_node: Map<Map<Arc<Pod>>>,
+    pods_by_nominated_node: Index<SmolStr>,
+    unbound_pods_by_volume_claim: Index<SmolStr>,
+    /// By PersistentVolumeClaim, the node that its volume is being made for.
+    selected_nodes: Map<SmolStr>,
+    volume_claims_by_selected_node: Index<SmolStr>,
     pods_by_workload: Index<SmolStr>,
     pods_by_daemon: Index<SmolStr>,
     nodes_by_instance: Index<ProviderId>,
@@ -77,6 +84,8 @@ pub enum Change {
     Pool(Option<Arc<Pool>>),
     Class(Option<Arc<Class>>),
     Attachment(Option<VolumeAttachment>),
+    /// With the node that its volume was being made for.
+    VolumeClaim(Option<SmolStr>),
     Malformed,
     Other,
 }
@@ -145,7 +154,7 @@ impl Cluster {
             Kind::Namespace => _ = put!(self.namespaces, key, Namespace),
             Kind::PodDisruptionBudget => _ = put!(self.budgets, key, Budget),
             Kind::PersistentVolume => _ = put!(self.storage.volumes, key, Volume),
-            Kind::PersistentVolumeClaim => _ = put!(self.storage.claims, key, VolumeClaim),
+            Kind::PersistentVolumeClaim => return self.store_volume_claim(key, object),
             Kind::StorageClass => _ = put!(self.storage.classes, key, StorageClass),
             Kind::CsiNode => _ = put!(self.attach_limits, key, AttachLimits),
             Kind::ConfigMap | Kind::Service | Kind::Lease | Kind::Event | Kind::CustomResourceDefinition => {
@@ -153,6 +162,18 @@ impl Cluster {
             }
         }
         Some(Change::Other)
+    }
+
+    fn store_volume_claim(&mut self, key: &SmolStr, object: Option<Object>) -> Option<Change> {
+        let (claim, node) = if let Some(Object::VolumeClaim(claim, node)) = object {
+            (Some(claim), node)
+        } else {
+            (None, None)
+        };
+        let was = self.selected_nodes.get(key).cloned();
+        self.volume_claims_by_selected_node.update(key, was.as_ref(), node.as_ref());
+        let changed = swap(&mut self.storage.claims, key, claim).is_some();
+        (swap(&mut self.selected_nodes, key, node).is_some() || changed).then_some(Change::VolumeClaim(was))
     }
 
     fn store_pod(&mut self, key: &SmolStr, object: Option<Object>) -> Option<Change> {
@@ -182,6 +203,12 @@ impl Cluster {
         } else {
             self.unbound_pods.remove(key);
         }
+        let [was, is] = both.map(|pod| pod?.nominated_node());
+        self.pods_by_nominated_node.update(key, was, is);
+        let [was, is] =
+            both.map(|pod| pod.filter(|pod| pod.node().is_none()).map_or(&[][..], |pod| &pod.volume_claims));
+        was.iter().for_each(|claim| self.unbound_pods_by_volume_claim.update(key, Some(claim), None));
+        is.iter().for_each(|claim| self.unbound_pods_by_volume_claim.update(key, None, Some(claim)));
         let [was, is] = both.map(|pod| pod?.counts_for());
         self.pods_by_workload.update(key, was, is);
         let [was, is] = both.map(|pod| daemon_key(pod?.shape()));
@@ -249,6 +276,29 @@ impl Cluster {
 
     pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
         self.pods_by_node.get(node).into_iter().flat_map(Map::values)
+    }
+
+    /// Pods that the scheduler has chosen the node for and not bound yet. They wait for their volumes,
+    /// or for the pods that they preempted.
+    pub fn pods_heading_for(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> {
+        let claims = self.volume_claims_by_selected_node.get(node);
+        let awaiting_volumes = claims.flat_map(|claim| self.unbound_pods_by_volume_claim.get(claim));
+        let keys: BTreeSet<_> = self.pods_by_nominated_node.get(node).chain(awaiting_volumes).collect();
+        self.pods_named(keys.into_iter()).filter(|pod| pod.deleted.is_none() && !pod.belongs_to_node())
+    }
+
+    /// Whether any pod is on a claim's node, or on its way there, that does not belong to the node.
+    pub fn runs_workloads(&self, claim: &Claim) -> bool {
+        self.node_of(claim).is_some_and(|node| {
+            let name = &node.meta.name;
+            self.pods_on(name).chain(self.pods_heading_for(name)).any(|pod| !pod.belongs_to_node())
+        })
+    }
+
+    /// Whether a claim or its node has `karpenter.sh/do-not-disrupt`.
+    pub fn is_protected(&self, claim: &Claim) -> bool {
+        let mut both = self.node_of(claim).map(|node| &node.meta).into_iter().chain([&claim.meta]);
+        both.any(|meta| meta.annotation(keys::DO_NOT_DISRUPT) == Some("true"))
     }
 
     pub fn newest_pod_of_daemon(&self, daemon: &str) -> Option<&Arc<Pod>> {

@@ -40,7 +40,8 @@ pub(super) enum Object {
     Namespace(Labels),
     Budget(PodDisruptionBudget),
     Volume(k8s::Volume),
-    VolumeClaim(k8s::Claim),
+    /// With the node that the scheduler has chosen, until the claim is bound.
+    VolumeClaim(k8s::Claim, Option<SmolStr>),
     StorageClass(k8s::StorageClass),
     AttachLimits(BTreeMap<SmolStr, u32>),
     Attachment(VolumeAttachment),
@@ -117,7 +118,12 @@ fn parse(kind: Kind, object: &Value) -> Result<Option<Object>, Box<dyn Error>> {
         Kind::Namespace => Object::Namespace(read::<Meta>(&object["metadata"])?.labels),
         Kind::PodDisruptionBudget => Object::Budget(PodDisruptionBudget::new(read(object)?)?),
         Kind::PersistentVolume => Object::Volume(k8s::Volume::from(&read(object)?)),
-        Kind::PersistentVolumeClaim => Object::VolumeClaim(k8s::Claim::from(&read(object)?)),
+        Kind::PersistentVolumeClaim => {
+            let claim = k8s::Claim::from(&read(object)?);
+            let node = object["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].as_str();
+            let is_awaited = matches!(claim, k8s::Claim::Unbound { .. } | k8s::Claim::Binding);
+            Object::VolumeClaim(claim, node.filter(|_| is_awaited).map(SmolStr::new))
+        }
         Kind::StorageClass => Object::StorageClass(k8s::StorageClass::from(&read(object)?)),
         Kind::CsiNode => Object::AttachLimits(k8s::attach_limits(&read(object)?)),
         Kind::VolumeAttachment => Object::Attachment(read(&object["spec"])?),

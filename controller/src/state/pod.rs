@@ -40,8 +40,10 @@ pub struct Pod {
 pub enum Place {
     /// The scheduler has not tried yet.
     Undecided,
-    /// Held by a scheduling gate, or preempting others on a node that the scheduler has chosen.
+    /// Held by a scheduling gate, or by an error of the scheduler's.
     Held,
+    /// The scheduler has chosen this node, and waits for the pods that it preempted to end.
+    Nominated(SmolStr),
     Unschedulable,
     On(SmolStr),
 }
@@ -80,11 +82,10 @@ impl Pod {
         let condition = |name: &str| status?.conditions.as_ref()?.iter().find(|held| held.type_ == name);
         let named = |name: Option<&String>| name.filter(|name| !name.is_empty()).map(SmolStr::new);
 
-        let place = match (named(spec.node_name.as_ref()), condition("PodScheduled")) {
-            (Some(node), _) => Place::On(node),
-            _ if named(status.and_then(|status| status.nominated_node_name.as_ref())).is_some() => {
-                Place::Held
-            }
+        let nominated = named(status.and_then(|status| status.nominated_node_name.as_ref()));
+        let chosen = named(spec.node_name.as_ref()).map(Place::On).or(nominated.map(Place::Nominated));
+        let place = match (chosen, condition("PodScheduled")) {
+            (Some(place), _) => place,
             (None, Some(verdict)) if verdict.reason.as_deref() == Some("Unschedulable") => {
                 Place::Unschedulable
             }
@@ -148,6 +149,13 @@ impl Pod {
     pub fn node(&self) -> Option<&SmolStr> {
         match &self.place {
             Place::On(node) => Some(node),
+            _ => None,
+        }
+    }
+
+    pub fn nominated_node(&self) -> Option<&SmolStr> {
+        match &self.place {
+            Place::Nominated(node) => Some(node),
             _ => None,
         }
     }

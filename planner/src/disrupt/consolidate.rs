@@ -196,10 +196,11 @@ impl<'a> Pass<'a> {
             waste(*member)
                 > request.candidates[*member].price.dollars() * (request.min_saving.share + PACKING_LOSS)
         };
-        let (spot, others): (Vec<usize>, Vec<usize>) =
-            members.iter().copied().filter(wasteful).partition(|it| self.is_spot(*it));
-        self.replace_in_groups(others);
-        self.replace_in_groups(spot);
+        let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for member in members.iter().copied().filter(wasteful) {
+            alike.entry((self.is_spot(member), self.mover.weight(&[member]))).or_default().push(member);
+        }
+        alike.into_values().for_each(|members| self.replace_in_groups(members));
 
         let gone = members
             .iter()
@@ -299,6 +300,7 @@ impl<'a> Pass<'a> {
         let trial = self.mover.try_with_slack(members, dollars, &HEADROOMS);
         let trial = trial.map_err(|obstacle| match obstacle {
             Obstacle::Unplaced(unplaced) => Stay::Unplaced(unplaced),
+            Obstacle::Loss(loss) => loss.stay,
             Obstacle::TooDear(replacement) if replacement >= price => {
                 Stay::NoCheaperLayout { price, replacement }
             }

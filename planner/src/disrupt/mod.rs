@@ -3,17 +3,19 @@
 mod consolidate;
 mod homes;
 mod rehearsal;
+mod standing;
 
 use rustc_hash::FxHashMap;
-use tenon_provider_api::Price;
+use tenon_provider_api::{Price, Resources};
 
 pub use consolidate::consolidate;
+use standing::{Loss, Standing};
 
 use crate::classes::Classes;
 use crate::cluster::{Change, Site};
 use crate::schedule::{Allowance, Outcome, Scheduler, TooDear, batch};
 use crate::supply::Leeway;
-use crate::{Candidate, Interner, Move, PACKING_STEPS, Pod, Snapshot, Unplaced, daemon_pods};
+use crate::{Candidate, Interner, Move, PACKING_STEPS, Pod, Snapshot, Stay, Unplaced, daemon_pods};
 
 /// The shares of CPU and memory to leave free, each tried if the last was too tight.
 const HEADROOMS: [f64; 4] = [0.0, 0.02, 0.05, 0.1];
@@ -21,8 +23,11 @@ const HEADROOMS: [f64; 4] = [0.0, 0.02, 0.05, 0.1];
 const STEPS_PER_POD: u64 = 8_000;
 
 /// For each group of nodes that must go whatever the price, the move that gives their pods a
-/// place, or a pod that would have none. The moves can all run at once.
-pub fn rehome(snapshot: &Snapshot, groups: &[Vec<Candidate>]) -> Vec<Result<Move, Unplaced>> {
+/// place, or why there is none. The moves can all run at once.
+///
+/// Pods keep their pool's weight and their preferences, and wait for a shortage to pass rather than
+/// lose them. They take what there is if their node is urgent, or if waiting would not help.
+pub fn rehome(snapshot: &Snapshot, groups: &[Vec<Candidate>]) -> Vec<Result<Move, Stay>> {
     let candidates: Vec<&Candidate> = groups.iter().flatten().collect();
     let daemons = daemon_pods(snapshot);
     let classes = Classes::new(snapshot, &daemons, &wanted(snapshot, &candidates));
@@ -34,18 +39,31 @@ pub fn rehome(snapshot: &Snapshot, groups: &[Vec<Candidate>]) -> Vec<Result<Move
         // These moves end at different times, so each is rehearsed alone. If slack would cost much, the
         // few pods that are stranded get a node afterwards.
         mover.start_rehearsals();
-        let trial = mover
-            .try_with_slack(&members, f64::INFINITY, &HEADROOMS[..3])
-            .or_else(|_| mover.try_move(&members, f64::INFINITY, 0.0));
+        let place = |mover: &mut Mover, keeps_standing| {
+            mover.keeps_standing = keeps_standing;
+            let with_slack = mover.try_with_slack(&members, f64::INFINITY, &HEADROOMS[..3]);
+            with_slack.or_else(|_| mover.try_move(&members, f64::INFINITY, 0.0))
+        };
+        let trial = place(&mut mover, true).or_else(|obstacle| {
+            let is_passing = match &obstacle {
+                Obstacle::Unplaced(unplaced) => mover.is_passing(&unplaced.why, mover.weight(&members)),
+                Obstacle::Loss(loss) => loss.is_passing,
+                Obstacle::TooDear(_) | Obstacle::TooTight => false,
+            };
+            if is_passing && !group.iter().any(|it| it.urgent) {
+                Err(obstacle)
+            } else {
+                place(&mut mover, false)
+            }
+        });
         match trial {
             Ok(trial) => {
                 let outcome = mover.scheduler.outcome(trial.start, Leeway::FREE, groups.len());
                 Ok(mover.keep(&members, &trial, outcome))
             }
-            Err(Obstacle::Unplaced(unplaced)) => Err(unplaced),
-            Err(Obstacle::TooDear(_) | Obstacle::TooTight) => {
-                unreachable!("the last try has no price limit and needs no slack")
-            }
+            Err(Obstacle::Unplaced(unplaced)) => Err(Stay::Unplaced(unplaced)),
+            Err(Obstacle::Loss(loss)) => Err(loss.stay),
+            Err(Obstacle::TooDear(_) | Obstacle::TooTight) => Err(Stay::NoSlack),
         }
     };
     groups.iter().map(rehome_group).collect()
@@ -63,10 +81,13 @@ struct Trial {
     first_new_host: usize,
     /// Of its new nodes.
     price: Price,
+    /// The pools that its old nodes were credited to, each with what was left of its limits before.
+    limits_before: Vec<(usize, Resources)>,
 }
 
 enum Obstacle {
     Unplaced(Unplaced),
+    Loss(Loss),
     /// New nodes would cost at least this.
     TooDear(Price),
     TooTight,
@@ -78,6 +99,11 @@ struct Mover<'a> {
     /// By candidate.
     hosts: Vec<Option<usize>>,
     pod_classes: Vec<&'a [usize]>,
+    standings: Vec<Standing<'a>>,
+    /// Whether a move is held to its members' standings.
+    keeps_standing: bool,
+    /// By weight, the nodes of pools that weigh less.
+    hosts_below: FxHashMap<i32, fixedbitset::FixedBitSet>,
     /// By class, a number that is shared by the classes with its request.
     sizes: Vec<usize>,
     /// By class: whether some of its pods come late.
@@ -114,7 +140,13 @@ impl<'a> Mover<'a> {
             hosts.iter().flatten().for_each(|host| scheduler.cluster.open.remove(*host));
         }
 
-        let (of_pending, mut rest) = classes.of_wanted.split_at(snapshot.pending.len());
+        let (of_pending, of_candidates) = classes.of_wanted.split_at(snapshot.pending.len());
+        let mut rest = of_candidates;
+        let pod_classes: Vec<_> =
+            candidates.iter().map(|it| rest.split_off(..it.pods.len()).unwrap_or_default()).collect();
+        let standing =
+            |at: usize| Standing::of(&mut scheduler.cluster, candidates[at], hosts[at], pod_classes[at]);
+        let standings = (0..candidates.len()).map(standing).collect();
         let pending = batch(of_pending.iter().copied().zip(&snapshot.pending));
         // Pods that find no place are provisioning's to report.
         let _ = scheduler.schedule(pending, Allowance { steps: 0, dollars: f64::INFINITY });
@@ -124,13 +156,13 @@ impl<'a> Mover<'a> {
         scheduler.refusals = Some(FxHashMap::default());
         let mut requests = Interner::default();
         let pods = candidates.iter().flat_map(|it| it.pods.iter().map(|pod| it.late.contains(&pod.name)));
-        let late = pods.zip(rest).filter_map(|(is_late, class)| is_late.then_some(*class)).collect();
+        let late = pods.zip(of_candidates).filter_map(|(is_late, class)| is_late.then_some(*class)).collect();
         let mut mover = Self {
             late,
-            pod_classes: candidates
-                .iter()
-                .map(|it| rest.split_off(..it.pods.len()).unwrap_or_default())
-                .collect(),
+            pod_classes,
+            standings,
+            keeps_standing: true,
+            hosts_below: FxHashMap::default(),
             sizes: classes.all.iter().map(|class| requests.insert_full(&class.request).0).collect(),
             receiving: Default::default(),
             first_change: 0,
@@ -172,15 +204,27 @@ impl<'a> Mover<'a> {
     fn try_move(&mut self, members: &[usize], dollars: f64, headroom: f64) -> Result<Trial, Obstacle> {
         let pods = batch(self.pods(members));
         let steps = (STEPS_PER_POD * self.pods(members).count() as u64).min(PACKING_STEPS);
+        let cluster = &mut self.scheduler.cluster;
+        let (start, first_new_host) = (cluster.journal.len(), cluster.hosts.len());
+        cluster.headroom = headroom;
+        let mut limits_before: Vec<(usize, Resources)> = Vec::new();
+        for &member in members {
+            self.hosts[member].inspect(|host| cluster.vacate(*host));
+            let is_limited = |pool: &usize| dollars > 0.0 && !cluster.supply.limits_of_pool(*pool).is_empty();
+            if let Some(pool) = self.standings[member].pool.filter(is_limited) {
+                if limits_before.iter().all(|(known, _)| *known != pool) {
+                    limits_before.push((pool, cluster.supply.limits_of_pool(pool).clone()));
+                }
+                cluster.credit(pool, &self.candidates[member].capacity);
+            }
+        }
+        let lighter =
+            self.open_hosts_below(if self.keeps_standing { self.weight(members) } else { i32::MIN });
         let scheduler = &mut self.scheduler;
-        let (start, first_new_host) = (scheduler.cluster.journal.len(), scheduler.cluster.hosts.len());
         scheduler.touched.clear();
-        scheduler.cluster.headroom = headroom;
-        members
-            .iter()
-            .filter_map(|member| self.hosts[*member])
-            .for_each(|host| scheduler.cluster.vacate(host));
+        scheduler.cluster.open.difference_with(&lighter);
         let left = scheduler.schedule(pods, Allowance { steps, dollars });
+        scheduler.cluster.open.union_with(&lighter);
         let price = scheduler.price_from(first_new_host);
         let obstacle = match left.as_ref().map(|left| left.first()) {
             Err(TooDear(dollars)) => Obstacle::TooDear(Price::from_dollars(*dollars)),
@@ -188,9 +232,12 @@ impl<'a> Mover<'a> {
                 Obstacle::Unplaced(Unplaced { pod: pods[0].clone(), why: scheduler.why(*class).into() })
             }
             Ok(None) if price.dollars() > dollars.max(0.0) => Obstacle::TooDear(price),
-            Ok(None) => return Ok(Trial { start, first_new_host, price }),
+            Ok(None) => match self.keeps_standing.then(|| self.loss(members, start)).flatten() {
+                Some(loss) => Obstacle::Loss(loss),
+                None => return Ok(Trial { start, first_new_host, price, limits_before }),
+            },
         };
-        scheduler.cluster.roll_back(start);
+        self.scheduler.cluster.roll_back(start);
         Err(obstacle)
     }
 
@@ -214,6 +261,14 @@ impl<'a> Mover<'a> {
 
     fn keep(&mut self, members: &[usize], trial: &Trial, outcome: Outcome) -> Move {
         self.note_receivers(trial.start);
+        // The move may be called off, so no other may count on the room that it frees.
+        let supply = &mut self.scheduler.cluster.supply;
+        for (pool, before) in &trial.limits_before {
+            let left = supply.limits_of_pool(*pool).iter();
+            let freed =
+                left.map(|(name, left)| (name, left.saturating_sub(before.get(name)).max(0))).collect();
+            supply.credit(*pool, &freed, -1);
+        }
         // A later move must not depend on this one's nodes.
         self.scheduler.cluster.open.remove_range(trial.first_new_host..);
         Move {

@@ -9,6 +9,7 @@ use tenon_provider_api::{Price, SmolStr, labels};
 
 use super::{Batch, Scheduler};
 use crate::amounts::add;
+use crate::classes::Class;
 use crate::cluster::{Change, Site};
 use crate::supply::{Leeway, Place};
 use crate::{Cause, NewNode, NodeSpec, Placement, Pod, Unplaced, Why};
@@ -110,7 +111,11 @@ impl<'a> Scheduler<'a> {
     }
 
     pub fn why(&mut self, class: usize) -> Why {
-        let class = self.cluster.classes.without_preferences(class);
+        self.what_stops(self.cluster.classes.without_preferences(class))
+    }
+
+    /// Why no node can be launched for the class, with its preferences taken as rules.
+    pub fn what_stops(&mut self, class: &Class) -> Why {
         if let Some(problem) = class.problem() {
             return Why::Pod(problem.clone());
         }

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
-use tenon_provider_api::{Operator, Requirement, SmolStr, labels};
+use tenon_provider_api::{Operator, Price, Requirement, SmolStr, labels};
 
 use super::custom_labels::CustomLabels;
-use super::stock::usage;
+use super::stock::{usage, within};
 use super::{Place, Source, Supply, exists};
 use crate::amounts::coverage;
 use crate::classes::Class;
@@ -69,26 +69,42 @@ impl Supply<'_> {
 
         let mut in_stock = self.in_stock(self.templates[template].pool);
         in_stock.intersect_with(&fitting);
-        if in_stock.is_clear()
-            && let Some(cheapest) = fitting.ones().min_by_key(|&at| index.offerings[at].offering.price)
+        let launchable = &in_stock & self.launchable(template);
+        if launchable.is_clear()
+            && let Some(cause) = self.best_is_unavailable(template, &fitting, &in_stock)
         {
-            return Err(Cause::Unavailable {
-                instance_type: index.type_of(cheapest).name.clone(),
-                offerings: fitting.count_ones(..),
-                cause: index.offerings[cheapest]
-                    .offering
-                    .unavailable
-                    .clone()
-                    .unwrap_or_else(|| "none is left".into()),
-            });
+            return Err(cause);
         }
         self.check_span(template, &in_stock, &class.request)?;
-        let launchable = &in_stock & self.launchable(template);
         if launchable.is_clear() || self.check_span(template, &launchable, &class.request).is_err() {
             in_stock.difference_with(&launchable);
             return Err(self.tightest_limit(template, &in_stock));
         }
         parts.iter().try_for_each(|part| self.check_span(template, &(part & &launchable), &class.request))
+    }
+
+    /// Why the offering that the pod would otherwise get cannot be had, unless a limit stops it anyway.
+    fn best_is_unavailable(
+        &self,
+        template: usize,
+        fitting: &FixedBitSet,
+        in_stock: &FixedBitSet,
+    ) -> Option<Cause> {
+        let (index, passing) = (self.index(template), &self.pool(template).catalog.as_ref().ok()?.passing);
+        let cause = |at: usize| index.offerings[at].offering.unavailable.as_ref();
+        let is_an_option = |at: usize| cause(at).is_none_or(|cause| passing.contains(cause));
+        let keeps_limits = |at: usize| within(self.limits(template), &index.type_of(at).capacity);
+        let best = fitting.ones().min_by_key(|&at| {
+            let price = index.offerings[at].offering.price;
+            (!is_an_option(at), !keeps_limits(at), price == Price::ZERO, price)
+        })?;
+        let only_limits_matter = in_stock[best] || !keeps_limits(best) && !in_stock.is_clear();
+        (!only_limits_matter).then(|| Cause::Unavailable {
+            instance_type: index.type_of(best).name.clone(),
+            offerings: fitting.count_ones(..),
+            cause: cause(best).cloned().unwrap_or_else(|| "none is left".into()),
+            passing: cause(best).is_some() && is_an_option(best),
+        })
     }
 
     /// Follows one alternative of a reach, step by step.

@@ -36,6 +36,7 @@ pub(crate) struct Leeway {
 
 impl Leeway {
     pub const FREE: Self = Self { most_markup: f64::INFINITY, wanted_types: 1 };
+    pub const WIDEST: Self = Self { wanted_types: MOST_TYPES, ..Self::FREE };
 }
 
 impl Supply<'_> {

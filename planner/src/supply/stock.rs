@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use tenon_provider_api::resources::NODES;
-use tenon_provider_api::{Labels, Resources};
+use tenon_provider_api::{Labels, Resources, SmolStr};
 
 use super::Supply;
 use crate::Pool;
@@ -103,6 +103,20 @@ impl Supply<'_> {
         };
         *limits = limits.iter().map(|(resource, left)| less((resource.as_str(), left))).collect();
         self.stock.changed[pool] |= !limits.is_empty();
+    }
+
+    /// Adds to what is left of a pool's limits, or with a `sign` of -1 takes from it.
+    pub fn credit(&mut self, pool: usize, amounts: &Resources, sign: i64) {
+        let limits = &mut self.stock.limits[pool];
+        let more = |(resource, left): (&SmolStr, i64)| {
+            (resource.clone(), left.saturating_add(amounts.get(resource) * sign))
+        };
+        *limits = limits.iter().map(more).collect();
+        self.stock.changed[pool] = true;
+    }
+
+    pub fn limits_of_pool(&self, pool: usize) -> &Resources {
+        &self.stock.limits[pool]
     }
 
     /// Brings offers up to date with the charges, and says whether any offering came or went.

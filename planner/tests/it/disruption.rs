@@ -205,7 +205,7 @@ fn rehoming_launches_whatever_it_takes_or_says_why_not() {
     let answers = rehome(&snapshot, &groups);
     verify_moves(&snapshot, answers.iter().flatten()).unwrap();
     assert_eq!(answers.iter().flatten().map(|it| it.launch.len()).collect_vec(), [1, 1]);
-    assert_eq!(answers[2].as_ref().unwrap_err().pod.name, "default/c-0");
+    assert!(matches!(&answers[2], Err(Stay::Unplaced(it)) if it.pod.name == "default/c-0"));
 }
 
 #[test]

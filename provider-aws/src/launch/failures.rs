@@ -173,8 +173,12 @@ impl Launcher {
             Cause::VcpuQuota => {
                 let group = quota_group(pool.instance_type);
                 let hardware = self.catalog.known_hardware();
-                let members =
-                    hardware.iter().map(|hardware| &hardware.name).filter(|name| quota_group(name) == group);
+                // What is left of the quota may still hold a smaller instance.
+                let refused = hardware.iter().filter(|hardware| types.contains(&hardware.name));
+                let too_many = refused.map(|hardware| hardware.vcpus).min().unwrap_or(0);
+                let members = (hardware.iter().filter(|hardware| hardware.vcpus >= too_many))
+                    .map(|hardware| &hardware.name)
+                    .filter(|name| quota_group(name) == group);
                 let kind = ErrorKind::quota(scope(
                     members.cloned().chain(types).collect(),
                     &[labels::CAPACITY_TYPE],

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tenon_planner::Candidate;
-use tenon_provider_api::{RepairRule, SmolStr};
+use tenon_provider_api::{RepairRule, SmolStr, Taint};
 
 use crate::api::{DisruptionReason, GoDuration, keys};
 use crate::engine::Engine;
+use crate::engine::startup::is_undeclared;
 use crate::state::{Claim, Node, Owner, Pod, Pool};
 use crate::time::after;
 
@@ -31,6 +32,10 @@ pub enum Blocker {
     SeveralBudgets { pod: SmolStr },
     #[error("other pods are about to be scheduled on it")]
     Awaited { until: Timestamp },
+    #[error("pod {pod} is on its way to it, and waits for a volume or for the pods that it preempted")]
+    Inbound { pod: SmolStr },
+    #[error("it is new, and its taint {taint} may yet pass")]
+    TaintMayPass { taint: Taint, until: Timestamp },
     #[error("the last attempt to move its pods failed, and the next has to wait")]
     Backoff { until: Timestamp },
     #[error("its NodePool is static")]
@@ -53,6 +58,7 @@ impl Blocker {
         match self {
             Self::PodProtected { until, .. }
             | Self::Awaited { until }
+            | Self::TaintMayPass { until, .. }
             | Self::Backoff { until }
             | Self::NotQuiet { until, .. }
             | Self::Settled { until }
@@ -74,38 +80,44 @@ impl Blocker {
 }
 
 impl Engine {
-    /// What users' annotations and PodDisruptionBudgets say against disrupting a node now.
-    pub(super) fn check_protections(
+    /// All that users' annotations and PodDisruptionBudgets say against disrupting a node now.
+    pub(super) fn protections(
         &self,
         claim: &Claim,
         node: &Node,
         reason: DisruptionReason,
-    ) -> Result<(), Blocker> {
-        if reason == DisruptionReason::Unhealthy {
-            return Ok(());
+    ) -> impl Iterator<Item = Blocker> {
+        let heeds_node = reason != DisruptionReason::Unhealthy;
+        // The drain will wait for protected pods until its deadline.
+        let has_deadline =
+            reason == DisruptionReason::Drifted && claim.spec.node.termination_grace_period.is_some();
+        let pods = self
+            .cluster
+            .pods_on(&node.meta.name)
+            .filter(move |pod| heeds_node && !has_deadline && pod.deleted.is_none());
+        let of_node = (heeds_node && self.cluster.is_protected(claim)).then_some(Blocker::NodeProtected);
+        of_node.into_iter().chain(pods.filter_map(|pod| self.protection_of(pod)))
+    }
+
+    fn protection_of(&self, pod: &Pod) -> Option<Blocker> {
+        let key = || pod.key().clone();
+        if let Some(until) = pod.protected_until(self.now) {
+            return Some(Blocker::PodProtected { pod: key(), until });
         }
-        if [&node.meta, &claim.meta].iter().any(|meta| meta.annotation(keys::DO_NOT_DISRUPT) == Some("true"))
-        {
-            return Err(Blocker::NodeProtected);
-        }
-        // The drain will wait for such pods until its deadline.
-        if reason == DisruptionReason::Drifted && claim.spec.node.termination_grace_period.is_some() {
-            return Ok(());
-        }
-        for pod in self.cluster.pods_on(&node.meta.name).filter(|pod| pod.deleted.is_none()) {
-            if let Some(until) = pod.protected_until(self.now) {
-                return Err(Blocker::PodProtected { pod: pod.key().clone(), until });
+        let mut budgets = self.cluster.budgets_of(pod).filter(|_| pod.is_drained());
+        match (budgets.next()?, budgets.next()) {
+            (_, Some(_)) => Some(Blocker::SeveralBudgets { pod: key() }),
+            ((name, budget), None) => {
+                (!budget.allows_evicting(pod)).then(|| Blocker::Budget { pod: key(), budget: name.clone() })
             }
-            let mut budgets = self.cluster.budgets_of(pod).filter(|_| pod.is_drained());
-            match (budgets.next(), budgets.next()) {
-                (Some(_), Some(_)) => return Err(Blocker::SeveralBudgets { pod: pod.key().clone() }),
-                (Some((key, budget)), None) if !budget.allows_evicting(pod) => {
-                    return Err(Blocker::Budget { pod: pod.key().clone(), budget: key.clone() });
-                }
-                _ => {}
-            }
         }
-        Ok(())
+    }
+
+    /// A pod that the scheduler has chosen the node for. A node that must go does not wait for it.
+    pub(super) fn inbound(&self, node: &Node, reason: DisruptionReason) -> Option<Blocker> {
+        let pod = self.cluster.pods_heading_for(&node.meta.name).next()?;
+        let is_optional = matches!(reason, DisruptionReason::Empty | DisruptionReason::Underutilized);
+        is_optional.then(|| Blocker::Inbound { pod: pod.key().clone() })
     }
 
     pub(super) fn check_candidate(
@@ -121,7 +133,11 @@ impl Engine {
         if self.is_leaving(claim) {
             return Err(Blocker::Leaving);
         }
-        self.check_protections(claim, node, reason)?;
+        if let Some(blocker) =
+            self.protections(claim, node, reason).next().or_else(|| self.inbound(node, reason))
+        {
+            return Err(blocker);
+        }
         if let Some(until) = self.nominations.awaited_until(name, self.now) {
             return Err(Blocker::Awaited { until });
         }
@@ -161,6 +177,13 @@ impl Engine {
         self.check_candidate(claim, node, DisruptionReason::Underutilized)?;
         if patient {
             self.check_quiet(claim, pool)?;
+            // Its replacement would get the same taint, and none would live to lose it.
+            if let Some(until) = self.startup_deadline(claim).filter(|until| *until > self.now)
+                && let Some(taint) = node.taints.iter().find(|taint| is_undeclared(taint, claim))
+                && !self.cluster.runs_workloads(claim)
+            {
+                return Err(Blocker::TaintMayPass { taint: taint.clone(), until });
+            }
         }
         let candidate = self.candidate(claim, node);
         let is_empty = candidate.eviction_cost == 0.0;
@@ -175,10 +198,13 @@ impl Engine {
 
     pub(super) fn candidate(&self, claim: &Claim, node: &Node) -> Candidate {
         let movable = || self.cluster.pods_on(&node.meta.name).filter(|pod| pod.is_movable());
+        let is_limited = self.cluster.pool_of(claim).is_some_and(|pool| !pool.spec.limits.is_empty());
         Candidate {
             node: node.meta.name.clone(),
             pool: claim.pool().cloned().unwrap_or_default(),
             price: self.price_of(claim).unwrap_or_default(),
+            capacity: if is_limited { self.capacity_of(claim) } else { Default::default() },
+            urgent: false,
             eviction_cost: movable().map(|pod| pod.eviction_cost.max(0.0)).sum(),
             pods: movable().map(|pod| self.planner_pod(pod)).collect(),
             late: movable().filter(|pod| self.comes_late(pod)).map(|pod| pod.key().clone()).collect(),
@@ -194,7 +220,7 @@ impl Engine {
     }
 
     /// The repair rule that a node meets soonest, and from when.
-    pub(super) fn ailment(&self, node: &Node) -> Option<(Timestamp, &RepairRule)> {
+    pub(in crate::engine) fn ailment(&self, node: &Node) -> Option<(Timestamp, &RepairRule)> {
         if !self.options.feature_gates.node_repair
             || node.meta.annotation(keys::DO_NOT_REPAIR) == Some("true")
         {

@@ -71,7 +71,7 @@ pub struct Question {
 #[derive(Debug, Default)]
 pub struct Answer {
     pub moves: Vec<(DisruptionReason, planner::Move)>,
-    /// Nodes that must go and cannot, by name, each with the pod that would have no place.
+    /// Nodes that must go and cannot, by name.
     pub stuck: BTreeMap<SmolStr, Stay>,
     /// By node name.
     pub stays: BTreeMap<SmolStr, Stay>,
@@ -90,7 +90,7 @@ impl Question {
         for ((reason, candidate), outcome) in self.must_go.into_iter().zip(rehomed) {
             match outcome {
                 Ok(found) => answer.moves.push((reason, found)),
-                Err(unplaced) => _ = answer.stuck.insert(candidate.node, Stay::Unplaced(unplaced)),
+                Err(stay) => _ = answer.stuck.insert(candidate.node, stay),
             }
         }
         // Both searches would count on the same free room, so consolidation waits for the next pass.
@@ -155,7 +155,25 @@ impl Engine {
     pub fn review(&mut self, horizon: Horizon, now: Timestamp) -> Review {
         self.now = now;
         let Survey { must_go, consolidation, blocked, .. } = self.survey(horizon);
-        Review { answer: Question { snapshot: self.snapshot(), must_go, consolidation }.answer(), blocked }
+        Review {
+            answer: Question { snapshot: self.snapshot_for_moves(), must_go, consolidation }.answer(),
+            blocked,
+        }
+    }
+
+    /// No pod is evicted for a node that has stalled, or that has a taint to lose after its start.
+    fn snapshot_for_moves(&self) -> Snapshot {
+        let mut snapshot = self.snapshot();
+        for planned in snapshot.nodes.iter_mut().filter(|node| !node.starting) {
+            if let Some((claim, node)) =
+                self.cluster.claim_of(&planned.name).zip(self.cluster.nodes.get(&planned.name))
+                && (self.is_stalled(claim)
+                    || node.taints.iter().any(|taint| self.is_known_to_pass(taint, claim)))
+            {
+                Arc::make_mut(planned).closed = true;
+            }
+        }
+        snapshot
     }
 
     pub(super) fn disrupt(&mut self) -> Step {
@@ -168,7 +186,8 @@ impl Engine {
         if !self.reached(due.max(state.not_before)) {
             return WAIT;
         }
-        self.lift_sold_out_marks();
+        self.await_watches()?;
+        self.lift_lapsed_holds();
         let survey = self.survey(Horizon::Now);
         self.disruption.not_before = after(self.now, PAUSE_PER_POD.mul_f64(self.cluster.pods.len() as f64));
         if let Some(until) = self.more_candidates_soon(&survey) {
@@ -177,8 +196,7 @@ impl Engine {
             return WAIT;
         }
         self.report_survey(&survey);
-        let interval =
-            if self.sold_out.active().next().is_some() { SOLD_OUT_INTERVAL } else { LONGEST_INTERVAL };
+        let interval = if self.setbacks.count() > 0 { SOLD_OUT_INTERVAL } else { LONGEST_INTERVAL };
         let next_pass = survey.next_change.min(after(self.now, interval));
         let state = &mut self.disruption;
         (state.changed, state.hurry, state.next_pass, state.eligible) =
@@ -193,7 +211,7 @@ impl Engine {
             return WAIT;
         }
         let question = Question {
-            snapshot: self.snapshot(),
+            snapshot: self.snapshot_for_moves(),
             must_go: survey.must_go,
             consolidation: survey.consolidation,
         };
@@ -240,6 +258,9 @@ impl Engine {
 
     pub(super) fn start_moves(&mut self, answer: Answer) {
         self.metrics.planned("disruption", answer.took);
+        if self.watches_are_behind() {
+            return self.consider_disruption();
+        }
         for (node, stay) in &answer.stuck {
             self.tell_why_it_stays(node, "DisruptionBlocked", stay.reason(), &stay.to_string());
             // It steps back, so that the budget goes to nodes that can move.

@@ -4,7 +4,6 @@
 //! replacements are ordinary nodes that a later pass uses or removes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use tenon_provider_api::{Notice, Price, Resources, SmolStr};
 
 use crate::api::DisruptionReason;
 use crate::api::keys::condition;
-use crate::engine::{Effect, Engine, Severity, Step, Task, WAIT};
+use crate::engine::{Engine, Read, Severity, Step, Task, WAIT};
 use crate::state::{Claim, Kind};
 use crate::time::{after, backoff};
 
@@ -37,8 +36,6 @@ pub struct Move {
     receivers: Vec<SmolStr>,
     saving: Price,
     started: Timestamp,
-    /// How many of the old nodes' pods have been read afresh.
-    reread: usize,
     committed: Option<Timestamp>,
 }
 
@@ -76,8 +73,9 @@ impl Engine {
 
     pub(super) fn replace_static_node(&mut self, reason: DisruptionReason, claim: &Arc<Claim>) {
         let Some(pool) = self.cluster.pool_of(claim).cloned() else { return };
+        let one_node = [(NODES, 1)].into_iter().collect();
         if self.pool_problem(&pool).is_none()
-            && self.remaining_limits(&pool).stated(NODES).is_none_or(|room| room > 0)
+            && self.has_room_in_place_of(&pool, &one_node, std::slice::from_ref(claim))
         {
             let (number, new) = (self.nominations.begin_round(true), self.draft_static_claim(&pool));
             self.begin(number, reason, std::slice::from_ref(claim), vec![new], Vec::new(), Price::ZERO);
@@ -102,10 +100,9 @@ impl Engine {
         }
         new.iter().for_each(|name| self.memory(name).arrives_in = Some(number));
         let started = self.now;
-        self.disruption.moves.insert(
-            number,
-            Move { reason, old, new, receivers, saving, started, reread: 0, committed: None },
-        );
+        self.disruption
+            .moves
+            .insert(number, Move { reason, old, new, receivers, saving, started, committed: None });
         self.agenda.wake(Task::Move(number));
     }
 
@@ -120,8 +117,7 @@ impl Engine {
             *sum += &[(NODES, 1)].into_iter().collect();
         }
         let within_limits = |(pool, added): (&&SmolStr, &Resources)| {
-            let room = self.cluster.pools.get(*pool).map(|pool| self.remaining_limits(pool));
-            room.is_some_and(|room| room.iter().all(|(name, room)| added.get(name) <= room.max(0)))
+            self.cluster.pools.get(*pool).is_some_and(|pool| self.has_room_in_place_of(pool, added, old))
         };
         old.iter().all(still_candidate)
             && self.within_budgets(reason, old, |claim| self.is_marked(claim))
@@ -144,9 +140,15 @@ impl Engine {
         })
     }
 
+    /// The old and the new claims of each move that may yet be called off.
+    pub(in crate::engine) fn undecided_moves(&self) -> impl Iterator<Item = [&[SmolStr]; 2]> {
+        let undecided = self.disruption.moves.values().filter(|state| state.committed.is_none());
+        undecided.map(|state| [state.old.as_slice(), state.new.as_slice()])
+    }
+
     fn are_open(&self, hosts: &[SmolStr]) -> bool {
         hosts.iter().all(|host| match self.claim_or_draft(host) {
-            Some(claim) => !self.is_leaving(claim),
+            Some(claim) => !self.is_leaving(claim) && !self.is_stalled(claim),
             None => self.cluster.nodes.get(host).is_some_and(|node| !node.meta.is_deleting()),
         })
     }
@@ -169,8 +171,11 @@ impl Engine {
             return self.roll_back(number, &old, "its replacement took too long");
         }
         let is_ready = |host: &SmolStr| self.claim_or_draft(host).is_none_or(|claim| claim.is_initialized());
-        let tainted: Option<Vec<_>> =
-            old.iter().map(|claim| self.claims.get(&claim.meta.name)?.tainted_at).collect();
+        // The reason is on record first, since a repair's drain takes its deadline from it.
+        let marked_at = |claim: &Arc<Claim>| {
+            self.claims.get(&claim.meta.name)?.tainted_at.filter(|_| claim.is(condition::DISRUPTION_REASON))
+        };
+        let tainted: Option<Vec<_>> = old.iter().map(marked_at).collect();
         let Some(tainted) = tainted.filter(|_| state.new.iter().chain(&state.receivers).all(is_ready)) else {
             for claim in
                 state.new.iter().filter_map(|name| self.cluster.claims.get(name).cloned()).collect::<Vec<_>>()
@@ -191,7 +196,8 @@ impl Engine {
             return WAIT;
         };
         self.wait_after(tainted.into_iter().max().unwrap_or_default(), TAINT_SETTLING)?;
-        self.reread_pods(number, &old)?;
+        self.await_watches()?;
+        self.confirm(self.reads_before_commit(&state, &old))?;
         if let Some(objection) = self.objection(&state, &old) {
             return self.roll_back(number, &old, &objection);
         }
@@ -199,29 +205,26 @@ impl Engine {
         self.wait_after(self.now, LONGEST_RESERVATION)
     }
 
-    fn reread_pods(&mut self, number: u64, old: &[Arc<Claim>]) -> Step {
-        let failed = self.agenda.failures(&Task::Move(number)) > 0;
-        let Some(state) = self.disruption.moves.get_mut(&number) else { return WAIT };
-        state.reread = state.reread.saturating_sub(usize::from(failed));
-        let Some(node) = old.get(state.reread).and_then(|claim| self.cluster.node_of(claim)) else {
-            return Continue(());
-        };
-        state.reread += 1;
-        Break(Some(Effect::ReadPods(node.meta.name.clone())))
+    /// What goes, the pools that allow it, and the new nodes that take its pods.
+    fn reads_before_commit(&self, state: &Move, old: &[Arc<Claim>]) -> Vec<Read> {
+        let pools = old.iter().filter_map(|claim| Some(Read::Object(Kind::NodePool, claim.pool()?.clone())));
+        let new = state.new.iter().filter_map(|name| Some(self.node_read(self.cluster.claims.get(name)?)));
+        old.iter().flat_map(|claim| self.machine_reads(claim)).chain(pools).chain(new).collect()
     }
 
     /// What speaks against a move now that no more pods can land on its nodes.
     fn objection(&self, state: &Move, old: &[Arc<Claim>]) -> Option<String> {
         for (claim, node) in old.iter().filter_map(|claim| Some((claim, self.cluster.node_of(claim)?))) {
             // A budget that is only used up for now is the drain's business.
-            match self.check_protections(claim, node, state.reason) {
-                Ok(()) | Err(super::Blocker::Budget { .. }) => {}
-                Err(blocker) => return Some(blocker.to_string()),
+            let mut protections = self.protections(claim, node, state.reason);
+            let lasting = protections.find(|blocker| !matches!(blocker, super::Blocker::Budget { .. }));
+            if let Some(blocker) = lasting.or_else(|| self.inbound(node, state.reason)) {
+                return Some(blocker.to_string());
             }
             let mut pods =
                 self.cluster.pods_on(&node.meta.name).filter(|pod| pod.is_movable() && pod.deleted.is_none());
             match state.reason {
-                DisruptionReason::Drifted if !claim.is(condition::DRIFTED) => {
+                DisruptionReason::Drifted if !self.is_still_drifted(claim) => {
                     return Some("it has not drifted after all".into());
                 }
                 DisruptionReason::Unhealthy if self.ailment(node).is_none() => {
@@ -237,6 +240,13 @@ impl Engine {
                 }
             }
         }
+        let is_ready = |name: &SmolStr| {
+            let node = self.cluster.claims.get(name).and_then(|claim| self.cluster.node_of(claim));
+            node.is_some_and(|node| node.is_ready() && !node.meta.is_deleting())
+        };
+        if !state.new.iter().all(is_ready) {
+            return Some("a node that was to take its pods is no longer Ready".into());
+        }
         let allowed = self.within_budgets(state.reason, old, |claim| self.is_doomed(claim));
         (!allowed).then(|| "its NodePool's budget no longer allows it".into())
     }
@@ -251,10 +261,7 @@ impl Engine {
             DisruptionReason::Unhealthy => "it is unhealthy".to_owned(),
         };
         for claim in old {
-            let ailment = self.cluster.node_of(claim).and_then(|node| self.ailment(node));
-            if let Some((_, rule)) = ailment.filter(|_| state.reason == DisruptionReason::Unhealthy) {
-                self.memory(&claim.meta.name).forced_deadline = Some(after(self.now, rule.drain_limit));
-            }
+            self.memory(&claim.meta.name).pods_read = true;
             self.tell_both(
                 claim,
                 Severity::Normal,
@@ -280,9 +287,11 @@ impl Engine {
             self.back_off_moving(&claim.meta.name);
         }
         for name in &state.new {
-            let has_joined =
-                self.claim_or_draft(name).is_some_and(|claim| self.cluster.node_of(claim).is_some());
-            if !has_joined && self.pods_expected_on(name).next().is_none() {
+            let Some(claim) = self.claim_or_draft(name) else { continue };
+            let is_spare =
+                self.cluster.node_of(claim).is_none() && self.pods_expected_on(name).next().is_none();
+            let has_no_room = self.cluster.pool_of(claim).is_some_and(|pool| self.is_over_limits(pool));
+            if is_spare || has_no_room && !self.cluster.runs_workloads(claim) {
                 self.doom(name, Notice::new("MoveCalledOff", why));
             }
         }

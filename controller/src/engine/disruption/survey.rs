@@ -106,7 +106,8 @@ impl Engine {
             if pool.is_static() {
                 survey.static_must_go.push((reason, Arc::clone(claim)));
             } else {
-                survey.must_go.push((reason, self.candidate(claim, node)));
+                let urgent = reason == DisruptionReason::Unhealthy;
+                survey.must_go.push((reason, Candidate { urgent, ..self.candidate(claim, node) }));
             }
         }
     }

@@ -65,6 +65,10 @@ cluster:
     resources: [leases]
     resourceNames: [karpenter-leader-election]
     verbs: [list]
+  # To tell such a Karpenter from a tenant who has written a Lease of that name.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 
 # In the namespace of its Lease. RBAC can't limit `create` to a name.
 namespace:

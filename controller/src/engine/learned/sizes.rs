@@ -1,39 +1,30 @@
-//! What real nodes turned out to have, so that a wrong estimate costs one launch and not a loop.
-//!
-//! Readings are kept by node configuration and instance type, in a ConfigMap.
+//! The CPU, memory, storage and pods that nodes really offer, by node configuration and instance type.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tenon_provider_api::resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS};
 use tenon_provider_api::{InstanceType, ResolvedClass, Resources, SmolStr};
 
-use super::{ApiError, Engine, Step, Task, Verb};
+use super::{KEPT_FOR, Learning, REFRESH_INTERVAL, YOUTH};
 use crate::api::keys::{self, condition};
+use crate::engine::{Engine, Task};
 use crate::state::{Claim, Kind, Node, Owner, runs_on, with_its_slot};
 use crate::time::{after, whole_seconds};
 
-const CONFIG_MAP: &str = "tenon-learned";
-/// The ConfigMap's key. Another format takes another key, and leaves this one as it is.
-const FORMAT: &str = "readings.v1.json";
-const MEASURED: [&str; 4] = [CPU, MEMORY, EPHEMERAL_STORAGE, PODS];
-/// How long one node's word counts, and how long two nodes' does.
+pub const MEASURED: [&str; 4] = [CPU, MEMORY, EPHEMERAL_STORAGE, PODS];
+/// How long one node's word counts, and how long it is kept for a second node to confirm.
 const PROVISIONAL_FOR: Duration = Duration::from_hours(1);
-const CONFIRMED_FOR: Duration = Duration::from_hours(60 * 24);
-/// Later changes to a node, such as a label that somebody adds, say nothing of the next one.
-const YOUTH: Duration = Duration::from_mins(10);
-const STORE_INTERVAL: Duration = Duration::from_secs(10);
+const CONFIRMABLE_FOR: Duration = Duration::from_hours(24);
 /// Keeps the ConfigMap well under its limit of one MiB.
 const MOST_READINGS: usize = 2000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Reading {
+pub struct Reading {
     fingerprint: SmolStr,
     instance_type: SmolStr,
     /// Less what static pods take.
@@ -48,15 +39,19 @@ struct Reading {
 }
 
 impl Reading {
-    fn expires(&self) -> Timestamp {
-        after(self.seen, if self.only_witness.is_some() { PROVISIONAL_FOR } else { CONFIRMED_FOR })
+    pub fn believed_until(&self) -> Timestamp {
+        after(self.seen, if self.only_witness.is_some() { PROVISIONAL_FOR } else { KEPT_FOR })
+    }
+
+    pub fn kept_until(&self) -> Timestamp {
+        after(self.seen, if self.only_witness.is_some() { CONFIRMABLE_FOR } else { KEPT_FOR })
     }
 
     fn is_about_the_same(&self, other: &Self) -> bool {
         (&self.fingerprint, &self.instance_type) == (&other.fingerprint, &other.instance_type)
     }
 
-    fn agrees_with(&self, other: &Self) -> bool {
+    pub fn agrees_with(&self, other: &Self) -> bool {
         let close = |name| {
             self.allocatable.get(name).abs_diff(other.allocatable.get(name))
                 <= self.allocatable.get(name).unsigned_abs() / 100
@@ -67,20 +62,11 @@ impl Reading {
     }
 }
 
-#[derive(Default)]
-pub struct Learning {
-    readings: Vec<Reading>,
-    /// Whether the ConfigMap exists, once it has been looked for.
-    stored: Option<bool>,
-    unsaved: bool,
-    written: Timestamp,
-}
-
 impl Learning {
     /// Returns whether plans may change.
     fn add(&mut self, mut reading: Reading) -> bool {
         let witness = reading.only_witness.clone();
-        if let Some(held) = self.readings.iter_mut().find(|held| held.agrees_with(&reading)) {
+        if let Some(held) = self.sizes.iter_mut().find(|held| held.agrees_with(&reading)) {
             let lower =
                 MEASURED.map(|name| (name, held.allocatable.get(name).min(reading.allocatable.get(name))));
             reading.allocatable = lower.into_iter().collect();
@@ -90,14 +76,14 @@ impl Learning {
             }
             if shrank
                 || held.only_witness != reading.only_witness
-                || after(held.seen, Duration::from_hours(24)) < reading.seen
+                || after(held.seen, REFRESH_INTERVAL) < reading.seen
             {
                 let confirmed = reading.only_witness.is_none().then(|| reading.clone());
                 *held = reading;
                 self.unsaved = true;
                 // Two nodes that agree overrule the two before them.
                 if let Some(new) = confirmed {
-                    self.readings.retain(|old| {
+                    self.sizes.retain(|old| {
                         *old == new || old.only_witness.is_some() || !old.is_about_the_same(&new)
                     });
                 }
@@ -105,20 +91,19 @@ impl Learning {
             }
             return false;
         }
-        self.readings.retain(|held| held.only_witness != witness);
-        if self.readings.len() >= MOST_READINGS {
-            self.readings.sort_by_key(Reading::expires);
-            self.readings.remove(0);
+        self.sizes.retain(|held| held.only_witness != witness);
+        if self.sizes.len() >= MOST_READINGS {
+            self.sizes.sort_by_key(Reading::kept_until);
+            self.sizes.remove(0);
         }
-        self.readings.push(reading);
+        self.sizes.push(reading);
         self.unsaved = true;
         true
     }
 }
 
 impl Engine {
-    /// Notes what a young node really offers.
-    pub(super) fn learn_from(&mut self, claim: &Claim, node: &Node) {
+    pub(super) fn learn_size(&mut self, claim: &Claim, node: &Node) {
         let young = claim
             .status
             .conditions
@@ -212,11 +197,14 @@ impl Engine {
 
     /// A type that has been seen gets its lowest reading. Any other is taken to fall short as the
     /// seen ones did, or the next type in the list would repeat the mistake.
-    pub(super) fn apply_learned(&self, class: &ResolvedClass, types: &mut [Arc<InstanceType>]) {
+    pub(in crate::engine) fn apply_learned_sizes(
+        &self,
+        class: &ResolvedClass,
+        types: &mut [Arc<InstanceType>],
+    ) {
         let mut seen: BTreeMap<&SmolStr, [i64; 4]> = BTreeMap::new();
-        for reading in
-            self.learned.readings.iter().filter(|reading| reading.fingerprint == class.node_fingerprint)
-        {
+        let believed = self.learned.sizes.iter().filter(|reading| reading.believed_until() > self.now);
+        for reading in believed.filter(|reading| reading.fingerprint == class.node_fingerprint) {
             let room = self.room_for_pods(reading);
             let lowest = seen.entry(&reading.instance_type).or_insert([i64::MAX; 4]);
             *lowest = std::array::from_fn(|index| lowest[index].min(room.get(MEASURED[index])));
@@ -245,66 +233,6 @@ impl Engine {
             }
         }
     }
-
-    pub(super) fn expire_learned(&mut self) {
-        let before = self.learned.readings.len();
-        self.learned.readings.retain(|reading| reading.expires() > self.now);
-        if self.learned.readings.len() < before {
-            self.catalogs_changed();
-        }
-    }
-
-    /// Whether planning should wait a moment longer for the stored readings.
-    pub(super) fn is_loading_learned(&self) -> bool {
-        self.learned.stored.is_none() && self.agenda.failures(&Task::Learn) == 0
-    }
-
-    pub(super) fn store_learned(&mut self) -> Step {
-        let key = format!("{}/{CONFIG_MAP}", self.namespace).into();
-        let Some(exists) = self.learned.stored else {
-            return Self::request(Kind::ConfigMap, &key, Verb::Get);
-        };
-        if !self.learned.unsaved {
-            return Continue(());
-        }
-        self.wait_after(self.learned.written, STORE_INTERVAL)?;
-        (self.learned.unsaved, self.learned.written) = (false, self.now);
-        let object = json!({"metadata": {"name": CONFIG_MAP}, "data": {FORMAT: json!(self.learned.readings).to_string()}});
-        Self::request(Kind::ConfigMap, &key, if exists { Verb::Patch(object) } else { Verb::Create(object) })
-    }
-
-    /// Takes in the ConfigMap, or null if there is none.
-    pub fn learned_stored(&mut self, config_map: &Value) {
-        let first_look = self.learned.stored.replace(!config_map.is_null()).is_none();
-        self.learned.unsaved |= config_map.is_null() && !self.learned.readings.is_empty();
-        if !first_look {
-            return;
-        }
-        match serde_json::from_str::<Vec<Reading>>(config_map["data"][FORMAT].as_str().unwrap_or("[]")) {
-            Ok(stored) => {
-                let known = &self.learned.readings;
-                let new =
-                    stored.into_iter().filter(|reading| !known.iter().any(|held| held.agrees_with(reading)));
-                self.learned.readings.extend(new.collect::<Vec<_>>());
-            }
-            Err(error) => {
-                tracing::error!(%error, "the ConfigMap {CONFIG_MAP} cannot be read, so sizes are learned afresh")
-            }
-        }
-        self.expire_learned();
-        self.catalogs_changed();
-        self.plan_now();
-    }
-
-    pub(super) fn learned_not_stored(&mut self, error: &ApiError) {
-        self.learned.unsaved = !self.learned.readings.is_empty();
-        if error.is_conflict() {
-            self.learned.stored = Some(true);
-        } else {
-            tracing::warn!(%error, "cannot use the ConfigMap {CONFIG_MAP}, so a restart would lose learned node sizes");
-        }
-        self.agenda.wake(Task::Provision);
-    }
 }
 
 #[cfg(test)]
@@ -330,9 +258,9 @@ mod tests {
         let mut learning = Learning::default();
         assert!(learning.add(reading("a", 1000)));
         assert!(!learning.add(reading("a", 1000)));
-        assert_eq!(learning.readings[0].expires(), after(Timestamp::UNIX_EPOCH, PROVISIONAL_FOR));
+        assert_eq!(learning.sizes[0].believed_until(), after(Timestamp::UNIX_EPOCH, PROVISIONAL_FOR));
         assert!(learning.add(reading("b", 995)));
-        assert_eq!(learning.readings, [Reading { only_witness: None, ..reading("b", 995) }]);
+        assert_eq!(learning.sizes, [Reading { only_witness: None, ..reading("b", 995) }]);
     }
 
     #[test]
@@ -341,8 +269,8 @@ mod tests {
         for (witness, memory) in [("a", 1000), ("b", 1000), ("odd", 500)] {
             learning.add(reading(witness, memory));
         }
-        learning.readings.retain(|held| held.expires() > after(Timestamp::UNIX_EPOCH, PROVISIONAL_FOR));
-        assert_eq!(learning.readings, [Reading { only_witness: None, ..reading("a", 1000) }]);
+        learning.sizes.retain(|held| held.believed_until() > after(Timestamp::UNIX_EPOCH, PROVISIONAL_FOR));
+        assert_eq!(learning.sizes, [Reading { only_witness: None, ..reading("a", 1000) }]);
     }
 
     #[test]
