@@ -88,20 +88,28 @@ on_a_real_control_plane![
     daemons_keep_their_room,
     dns_blackhole,
     dns_outage,
+    failover_with_a_stalled_watch,
     host_port_taken,
     leader_kill,
     misleading_no_instance_type,
     node_too_small,
+    operators_cordon_stays,
     slow_cloud,
     sold_out_zone,
     stuck_finalizer,
+    tenant_poses_as_karpenter,
     thousand_pods,
 ];
 
 #[test]
 fn the_suite_passes_in_virtual_time() {
     let runs = assert_all_pass(tenon().args(["chaos", "run", "--cluster", "sim"]).arg(suite()));
-    assert!(runs.len() >= 30, "only {} scenarios ran", runs.len());
+    let files = fs::read_dir(suite()).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_file());
+    let mut skipped: Vec<_> =
+        runs.iter().filter(|run| run.skipped.is_some()).map(|run| &run.scenario).collect();
+    skipped.sort();
+    assert_eq!(runs.len(), files.count());
+    assert_eq!(skipped, ["host-network-update", "host-port-taken"]);
 }
 
 #[test]
@@ -155,6 +163,12 @@ waive: [pods-run, no-orphans]"),
   - controller: stop
   - patch: {object: node/*, merge: {spec: {taints: [{key: karpenter.sh/disrupted, effect: NoSchedule}]}}}
   - wait: 5s"),
+        ("pods-get-nodes", "
+  - say: A DaemonSet that no node could hold, which the invariant does not know of, keeps every pod from a new node
+  - deploy: {name: hog, kind: DaemonSet, requests: {cpu: 900}}
+  - deploy: {name: small, requests: {cpu: 1}}
+  - wait: 7m
+waive: [pods-run]"),
         ("pods-run", "
   - deploy: {name: huge, requests: {cpu: 9000}}
 settle: {within: 1m}"),

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tenon_controller::{Controller, Options, api};
+use tenon_e2e::objects::Objects;
 use tenon_e2e::sim::Cluster;
 use tenon_provider_api::{
     Clock, CloudProvider, ClusterFacts, ErrorKind, Instance, Interruption, LaunchAttempt, LaunchOutcome,
@@ -167,8 +168,18 @@ async fn a_leader_without_its_cloud_yields_only_to_a_standby_that_has_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nobody_acts_while_the_lease_is_held_in_another_namespace() {
+async fn nobody_acts_while_karpenter_holds_the_lease_in_another_namespace() {
     let (cluster, replicas) = two_replicas().await;
+    let rbac = "rbac.authorization.k8s.io/v1";
+    let rival = [
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "karpenter"}, "spec": {"containers": [{"name": "main"}]}}),
+        json!({"apiVersion": rbac, "kind": "ClusterRole", "metadata": {"name": "karpenter"}, "rules": [
+            {"apiGroups": ["karpenter.sh"], "resources": ["nodeclaims"], "verbs": ["create"]},
+        ]}),
+        json!({"apiVersion": rbac, "kind": "ClusterRoleBinding", "metadata": {"name": "karpenter"},
+            "roleRef": {"name": "karpenter"}, "subjects": [{"namespace": "default", "name": "default"}]}),
+    ];
+    Objects::new(cluster.client(), &[]).apply(&rival).await.unwrap();
     let leases =
         kube::Api::<k8s_openapi::api::coordination::v1::Lease>::namespaced(cluster.client(), "default");
     let karpenter = tokio::spawn(async move {

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use serde_json::{Value, json};
 use tenon_controller::manifest;
 use tenon_e2e::local::LocalCluster;
@@ -219,6 +220,43 @@ fn nulls_and_windows_line_ends_change_nothing() {
                  additionalClusterRoleRules: null\r\ninitContainers: {}\r\nsettings:\r\n  interruptionQueue: null\r\n\
                  controller:\r\n  env: null\r\n  securityContext: null\r\n  resources: null\r\n";
     assert_eq!(render("tenon", nulls).unwrap().0, clean.0);
+}
+
+/// If Tenon's image cannot start, the rolling update leaves one replica of Karpenter, under the new roles.
+#[tokio::test]
+async fn karpenter_can_work_under_the_roles_that_replace_its_own() {
+    let Some(chart) = render("karpenter", "") else { return };
+    let kept = chart.deployment()["replicas"].as_u64().unwrap()
+        - chart.deployment()["strategy"]["rollingUpdate"]["maxUnavailable"].as_u64().unwrap();
+    assert_eq!(kept, 1);
+    let cluster = LocalCluster::start().await.unwrap();
+    let objects = [chart.0, render("tenon", "").unwrap().0].concat();
+    Objects::new(cluster.client(), &[]).apply(&objects).await.unwrap();
+
+    let reviews = kube::Api::<SubjectAccessReview>::all(cluster.client());
+    for (verb, group, resource, subresource) in [
+        ("update", "coordination.k8s.io", "leases", ""),
+        ("update", "karpenter.sh", "nodeclaims", ""),
+        ("update", "karpenter.sh", "nodeclaims", "status"),
+        ("update", "karpenter.sh", "nodepools", "status"),
+        ("update", "karpenter.k8s.aws", "ec2nodeclasses", "status"),
+        ("update", "", "nodes", ""),
+        ("get", "", "pods", ""),
+        ("watch", "", "events", ""),
+    ] {
+        for (account, expected) in [("karpenter", true), ("tenon", false)] {
+            let review = json!({"spec": {"user": format!("system:serviceaccount:system:{account}"), "resourceAttributes": {
+                "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+                "namespace": "system", "name": "karpenter-leader-election",
+            }}});
+            let review = reviews.create(&Default::default(), &serde_json::from_value(review).unwrap()).await;
+            assert_eq!(
+                review.unwrap().status.unwrap().allowed,
+                expected,
+                "{account} {verb} {resource}/{subresource}"
+            );
+        }
+    }
 }
 
 #[tokio::test]

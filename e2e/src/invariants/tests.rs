@@ -298,3 +298,67 @@ fn a_pending_pod_is_a_breach_unless_it_is_declared_unschedulable() {
     assert_eq!(waiting_pods(&history.cluster(), &declared("other"), 0.0).len(), 1);
     assert_eq!(waiting_pods(&history.cluster(), &declared("big"), 0.0), []);
 }
+
+#[test]
+fn a_busy_node_may_be_terminated_only_once_it_is_drained_or_past_a_deadline() {
+    let deadline =
+        json!({"metadata": {"annotations": {"karpenter.sh/nodeclaim-termination-timestamp": "x"}}});
+    for (is_evicted, claim, broken) in [
+        (false, json!({}), vec![Invariant::DrainedFirst]),
+        (true, json!({}), vec![]),
+        (false, deadline, vec![]),
+    ] {
+        let mut history = History::new(json!({}), 1);
+        history.add_pod(json!({}));
+        history.write("NodeClaim/n0", claim);
+        if is_evicted {
+            history.evict_pod();
+        }
+        let machine = &mut history.evidence.machines[0];
+        (machine.ended, machine.ended_by_client) = (Some(history.at + 1.0), true);
+        assert_eq!(history.broken(), broken);
+    }
+}
+
+#[test]
+fn a_node_that_never_initialized_goes_by_choice_if_it_runs_a_pod() {
+    for (has_pod, broken) in [(false, vec![]), (true, vec![Invariant::DisruptionBudgets])] {
+        let mut history = History::new(budgets(json!([{"nodes": "0"}])), 1);
+        history.write("NodeClaim/n0", json!({"status": {"conditions": []}}));
+        if has_pod {
+            history.add_pod(json!({}));
+        }
+        history.delete("NodeClaim/n0");
+        assert_eq!(history.broken(), broken);
+    }
+}
+
+#[test]
+fn effort_is_bounded_once_the_reaction_to_a_step_is_over() {
+    let every = |seconds: u32| (0..1200).step_by(seconds as usize).map(f64::from).collect_vec();
+    let event = |at| Event {
+        at,
+        source: crate::record::EventSource::Kubernetes,
+        object: "pod/app".into(),
+        reason: "FailedScheduling".into(),
+        message: String::new(),
+        warning: true,
+    };
+    let is_broken =
+        |evidence: Evidence| evidence.findings().iter().any(|it| it.invariant == Invariant::BoundedEffort);
+    let calls = |seconds| Evidence { failed_launches: every(seconds), ..Evidence::default() };
+    let events =
+        |seconds| Evidence { events: every(seconds).into_iter().map(event).collect(), ..Evidence::default() };
+    let claims = |seconds| {
+        let life = |at: f64| {
+            let object: std::sync::Arc<_> =
+                Object { kind: Kind::Claim, uid: at.to_string(), ..Object::default() }.into();
+            [false, true].map(|gone| Change { at, version: 0, object: object.clone(), gone })
+        };
+        Evidence { changes: every(seconds).into_iter().flat_map(life).collect(), ..Evidence::default() }
+    };
+    assert_eq!([calls(12), claims(12), events(30)].map(is_broken), [false; 3]);
+    assert_eq!([calls(11), claims(11), events(29)].map(is_broken), [true; 3]);
+    let meddling = Meddling { steps: every(240), ..Meddling::default() };
+    assert!(!is_broken(Evidence { meddling, ..calls(1) }));
+}

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rand::RngExt;
 use tenon_planner::{
-    Candidate, Consolidated, Consolidation, ConsolidationPolicy, Node, Pod, PoolAllowance, Snapshot, Stay,
-    consolidate, rehome,
+    Candidate, Consolidated, Consolidation, ConsolidationPolicy, Node, Pod, PodTerm, Pool, PoolAllowance,
+    Snapshot, Stay, consolidate, rehome,
 };
-use tenon_provider_api::labels::{CAPACITY_TYPE, HOSTNAME, ZONE};
-use tenon_provider_api::{CapacityType, InstanceType, Price};
+use tenon_provider_api::labels::{CAPACITY_TYPE, HOSTNAME, NODE_POOL, ZONE};
+use tenon_provider_api::resources::CPU;
+use tenon_provider_api::{CapacityType, InstanceType, Price, Resources};
 
 use crate::support::bound::lower_bound;
 use crate::support::build::*;
@@ -225,5 +226,74 @@ fn after_a_scale_in_the_bill_falls_and_then_holds_still() {
             passes < 20 && ratio < most && (evictions as usize) < cluster.pods().len(),
             "{seed}: {passes} {ratio} {evictions}"
         );
+    }
+}
+
+/// Puts the first `heavy` nodes into a pool of that name, which has no room for one more core.
+fn with_heavy_pool(snapshot: &mut Snapshot, request: &mut Consolidation, heavy: usize) {
+    let remaining_limits = Resources::from_iter([(CPU, 0)]);
+    snapshot.pools.push(Pool { weight: 10, remaining_limits, ..pool("heavy", sizes()) });
+    request.pools.insert("heavy".into(), request.pools["default"]);
+    for (index, (node, candidate)) in snapshot.nodes.iter_mut().zip(&mut request.candidates).enumerate() {
+        candidate.pool = if index < heavy { "heavy" } else { "default" }.into();
+        candidate.capacity = node.allocatable.clone();
+        Arc::make_mut(node).labels.insert(NODE_POOL.into(), candidate.pool.clone());
+    }
+}
+
+#[test]
+fn a_pool_at_its_limit_replaces_a_node_in_the_room_that_it_frees() {
+    let (mut snapshot, mut request) = cluster([(16, cores("a", 1, 3)), (8, cores("b", 1, 1))]);
+    with_heavy_pool(&mut snapshot, &mut request, 1);
+    request.candidates.truncate(1);
+    let found = consolidate(&snapshot, &request);
+    assert_eq!(moves(&found), ["n0 -> box.4"], "the lighter node has room, and is not used");
+    assert_eq!(found.moves[0].launch[0].spec.pool, "heavy");
+}
+
+#[test]
+fn no_move_lowers_a_pods_weight_or_grows_a_pool_at_its_limit() {
+    let mut launches = 0;
+    for seed in 0..200 {
+        let mut rng = rng(seed);
+        let node = |index| {
+            let size = [2, 4, 8, 16][rng.random_range(0..4)];
+            (size, cores(&format!("app{index}"), 1, rng.random_range(1..size as usize)))
+        };
+        let (mut snapshot, mut request) = cluster((0..8).map(node).collect_vec());
+        with_heavy_pool(&mut snapshot, &mut request, 4);
+        let candidate = |node: &str| request.candidates.iter().find(|it| it.node == node).unwrap();
+        let is_heavy = |pod: &Pod| request.candidates[..4].iter().any(|it| it.pods.contains(pod));
+        let consolidation = consolidate(&snapshot, &request).moves;
+        for found in &consolidation {
+            let onto_old = found.placements.iter().map(|it| (&candidate(&it.node).pool, &it.pods));
+            for (pool, pods) in onto_old.chain(found.launch.iter().map(|it| (&it.spec.pool, &it.pods))) {
+                assert!(pool == "heavy" || !pods.iter().any(is_heavy), "seed {seed}");
+            }
+        }
+        let groups = request.candidates.iter().map(|it| vec![it.clone()]).collect_vec();
+        for found in consolidation.iter().chain(rehome(&snapshot, &groups).iter().flatten()) {
+            let old = found.remove.iter().map(|node| candidate(node)).filter(|it| it.pool == "heavy");
+            let new = found.launch.iter().filter(|it| it.spec.pool == "heavy").collect_vec();
+            let added: i64 = new.iter().map(|it| it.spec.largest_capacity.get(CPU)).sum();
+            assert!(added <= old.map(|it| it.capacity.get(CPU)).sum(), "seed {seed}");
+            launches += new.len();
+        }
+    }
+    assert!(launches > 200, "the seeds exercise too little: {launches}");
+}
+
+#[test]
+fn a_move_keeps_the_preferences_that_are_met_and_no_others() {
+    let apart = PodTerm { weight: Some(100), ..term(HOSTNAME, "web") };
+    let web = app("web", 100, 64).with(|shape| shape.rules.anti_affinities.push(apart));
+    for (layout, expected) in [([1, 1], vec![]), ([2, 3], vec!["n0 -> "])] {
+        let nodes =
+            layout.iter().enumerate().map(|(index, pods)| (2, web.named(&format!("n{index}"), *pods)));
+        let (mut snapshot, request) = cluster(nodes);
+        snapshot.pools[0].remaining_limits = Resources::from_iter([(CPU, 0)]);
+        let found = pass(&snapshot, &request);
+        assert_eq!(moves(&found), expected);
+        assert!(!expected.is_empty() || found.stays["n0"].reason() == "PodPreference");
     }
 }

@@ -111,3 +111,18 @@ impl Parameters {
         labels
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_releases_parameters_open_whole() {
+        let claim: Value =
+            serde_json::from_str(include_str!("../../../tests/stored/v1/claim-launching.json")).unwrap();
+        let attempt = claim["metadata"]["annotations"]["tenon.sh/launch-attempt"].as_str().unwrap();
+        let stored = &serde_json::from_str::<Value>(attempt).unwrap()["parameters"];
+        let parameters = Parameters::read(stored).unwrap();
+        assert_eq!((&serde_json::json!(parameters), parameters.pools().count()), (stored, 6));
+    }
+}

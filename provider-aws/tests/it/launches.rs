@@ -170,6 +170,14 @@ async fn a_quota_marks_its_whole_group_and_no_more() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_quota_spares_the_sizes_below_the_one_that_it_refused() {
+    let rig = Rig::new("quotas: {spot: {standard: 2}}");
+    let class = rig.ready("{}").await;
+    let outcome = rig.launch(&class, &request(&class, Spot, &["m5.xlarge"])).await;
+    assert_eq!(outcome.failures[0].scope().unwrap().instance_types, ["m5.xlarge".into()].into());
+}
+
+#[tokio::test(start_paused = true)]
 async fn refusals_are_verdicts_with_their_own_reasons() {
     let rig = Rig::new("{}");
     let class = rig.ready("{}").await;

@@ -143,3 +143,19 @@ impl Engine {
         self.agenda.wake(Task::Provision);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_releases_config_map_opens_whole() {
+        let config_map: Value =
+            serde_json::from_str(include_str!("../../../../tests/stored/v1/config-map.json")).unwrap();
+        let mut sizes = Vec::new();
+        load(&mut sizes, &config_map, SIZES, sizes::Reading::agrees_with);
+        let stored: Value =
+            serde_json::from_str(config_map["data"]["readings.v1.json"].as_str().unwrap()).unwrap();
+        assert_eq!((sizes.len(), json!(sizes)), (1, stored));
+    }
+}

@@ -69,6 +69,8 @@ impl Suspicion {
 #[cfg(test)]
 mod tests {
     use itertools::{Itertools, iproduct};
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
     use tenon_provider_api::labels::from_pairs;
 
     use super::*;
@@ -97,6 +99,30 @@ mod tests {
         assert_eq!(suspected(&["c1", "c2"], &[]), "c1 c2 c3");
         assert_eq!(suspected(&["c3", "m3"], &[]), "c3 m3 r3");
         assert_eq!(suspected(&["c1", "m2"], &[]), "c1 c2 c3 m1 m2 m3 r1 r2 r3");
+    }
+
+    #[test]
+    fn no_success_stays_suspected_and_every_failure_does_unless_all_are_cleared() {
+        let mut random = ChaCha8Rng::seed_from_u64(0);
+        for _ in 0..2000 {
+            let mut draw = |most: usize| {
+                let count = random.random_range(0..=most);
+                let name = |_| {
+                    format!("{}{}", ["c", "m", "r"][random.random_range(0..3)], random.random_range(1..=3))
+                };
+                (0..count).map(name).collect_vec()
+            };
+            let (failed, worked) = (draw(4), draw(2));
+            let [failed, worked] =
+                [&failed, &worked].map(|names| names.iter().map(String::as_str).collect_vec());
+            let suspected = suspected(&failed, &worked);
+            assert!(!worked.iter().any(|name| suspected.contains(name)), "{failed:?} {worked:?}");
+            let is_cleared = worked.iter().any(|name| failed.contains(name));
+            assert!(
+                failed.iter().all(|name| suspected.contains(name) != is_cleared),
+                "{failed:?} {worked:?}"
+            );
+        }
     }
 
     #[test]

@@ -1,4 +1,9 @@
 {{- $rules := .Files.Get "files/rbac.yaml" | fromYaml -}}
+{{- if contains "karpenter" (print .Release.Name (include "tenon.name" .) (include "tenon.fullname" .)) -}}
+{{- range $scope, $more := .Files.Get "files/karpenter-rbac.yaml" | fromYaml -}}
+{{- $_ := set $rules $scope (concat (get $rules $scope) $more) -}}
+{{- end -}}
+{{- end -}}
 {{- $leaseNamespace := include "tenon.userEnv" (dict "root" . "name" "LEADER_ELECTION_NAMESPACE") | default .Release.Namespace -}}
 {{- with include "tenon.userEnv" (dict "root" . "name" "LEADER_ELECTION_NAME") -}}
 {{- $rules = toJson $rules | replace (toJson "karpenter-leader-election") (toJson .) | fromJson -}}
