@@ -20,6 +20,7 @@ mod workloads;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -104,6 +105,10 @@ impl Input {
         }
         let mut options = self.settings.options();
         self.apply_gates(&mut options.feature_gates);
+        if !self.is_live {
+            // A dump may be of any age, so a node that was starting then is taken to be starting still.
+            options.initialization_timeout = Duration::MAX;
+        }
         let mut engine = Engine::new(self.info, Arc::new(options), 0);
         engine.cluster = self.cluster;
         engine.restart(now);

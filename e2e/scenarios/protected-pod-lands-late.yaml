@@ -36,6 +36,7 @@ steps:
   - apiFault: {request: "^DELETE .*/nodeclaims/", latency: 8s}
   - scale: {object: deployment/web, replicas: 0}
   - expect: {within: 1m, that: [nodes: {taint: karpenter.sh/disrupted}]}
+  - wait: 3s
   - deploy:
       name: after
       kind: Job

@@ -29,8 +29,9 @@ pub struct MainLoop {
     pub executor: Arc<Executor>,
     pub clock: Clock,
     pub watched: mpsc::Receiver<Watched>,
-    /// Tells the watches when a term of office began, so that they list again.
-    pub terms: watch::Sender<Instant>,
+    /// Tells the watches when a term of office began, so that they list again. Each has its own channel,
+    /// since one that is shared wakes them in a random order, and a simulation must repeat exactly.
+    pub terms: Vec<watch::Sender<Instant>>,
     /// The latest list of each kind.
     pub listings: BTreeMap<Kind, Listing>,
     pub scrapes: mpsc::Receiver<Scrape>,
@@ -89,7 +90,9 @@ impl MainLoop {
     /// A standby's watches may lag, so a new leader reads everything again. It starts once it has what
     /// the last leader wrote. Pods can take much longer, and only disruption waits for them.
     fn take_office(&mut self, began: Instant) -> Option<Reign> {
-        self.terms.send_if_modified(|known| std::mem::replace(known, began) != began);
+        for term in &self.terms {
+            term.send_if_modified(|known| std::mem::replace(known, began) != began);
+        }
         if self.not_reread(began).any(Kind::is_written_by_the_leader) {
             return None;
         }

@@ -128,12 +128,14 @@ impl Controller {
 
         let mut background = JoinSet::new();
         let (inbox, watched) = mpsc::channel(1024);
-        let terms = tokio::sync::watch::Sender::new(Instant::now());
+        let (mut terms, started) = (Vec::new(), Instant::now());
         if options.disable_leader_election {
             leadership.lead_until(None);
         }
         for kind in Kind::watched(&options.feature_gates) {
-            background.spawn(watch::watch(api.clone(), kind, terms.subscribe(), inbox.clone()));
+            let (announce, announced) = tokio::sync::watch::channel(started);
+            terms.push(announce);
+            background.spawn(watch::watch(api.clone(), kind, announced, inbox.clone()));
         }
         let (recorder, recording) = Recorder::new(Arc::clone(&executor));
         let shared = Arc::clone(&executor);

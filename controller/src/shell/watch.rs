@@ -106,7 +106,10 @@ pub async fn watch(
                 let new_term = async { drop(terms.wait_for(|term| !listing.serves(kind, *term)).await) };
                 let followed = tokio::select! {
                     biased;
-                    () = new_term => Err(Problem::Expired),
+                    () = new_term => {
+                        position = None;
+                        continue;
+                    }
                     followed = source.follow(version, length) => followed,
                 };
                 let Err(problem) = followed else {

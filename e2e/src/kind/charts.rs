@@ -37,6 +37,7 @@ const FILES: &[(&str, &str)] = embed![
     "tenon/Chart.yaml",
     "tenon/files/alerts.yaml",
     "tenon/files/dashboard.json",
+    "tenon/files/karpenter-rbac.yaml",
     "tenon/files/rbac.yaml",
     "tenon/templates/NOTES.txt",
     "tenon/templates/_helpers.tpl",
