@@ -112,9 +112,9 @@ pub trait Environment: Send + Sync {
         Ok(None)
     }
 
-    /// The name of the replica that holds the Lease; see [`Need::ApiServerFaults`].
+    /// The name of the replica that holds the Lease.
     async fn leader(&self) -> Result<String> {
-        bail!("this cluster cannot tell its replicas apart")
+        lease_holder(self.client()).await
     }
 
     /// Starts every replica that is not running, and does not wait for readiness.

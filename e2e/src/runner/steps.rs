@@ -129,10 +129,8 @@ impl Run<'_> {
     pub(super) async fn control(&self, action: ControllerAction) -> Result<()> {
         let environment = self.monitor.environment;
         // A replica that has only just started may have yet to take the Lease.
-        if matches!(action, ControllerAction::KillLeader | ControllerAction::StopLeader)
-            && environment.api_faults().is_some()
-        {
-            self.leader().await?;
+        if matches!(action, ControllerAction::KillLeader | ControllerAction::StopLeader) {
+            _ = self.leader().await;
         }
         match action {
             ControllerAction::Start => environment.start_controller(&self.env).await,
