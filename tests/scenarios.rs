@@ -104,11 +104,11 @@ on_a_real_control_plane![
 #[test]
 fn the_suite_passes_in_virtual_time() {
     let runs = assert_all_pass(tenon().args(["chaos", "run", "--cluster", "sim"]).arg(suite()));
-    let files = fs::read_dir(suite()).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_file());
-    let mut skipped: Vec<_> =
-        runs.iter().filter(|run| run.skipped.is_some()).map(|run| &run.scenario).collect();
+    let files = fs::read_dir(suite()).unwrap().map(|entry| entry.unwrap().path());
+    let names = files.filter(|path| path.is_file()).map(|path| path.file_stem().unwrap().to_owned());
+    // A run that is skipped leaves no record.
+    let mut skipped: Vec<_> = names.filter(|name| !runs.iter().any(|run| *name == *run.scenario)).collect();
     skipped.sort();
-    assert_eq!(runs.len(), files.count());
     assert_eq!(skipped, ["host-network-update", "host-port-taken"]);
 }
 
