@@ -1,5 +1,6 @@
 description: The controller's DNS queries go unanswered. Every Deployment grows early in the outage, and doubles late in it.
-profile: aws
+profile: production
+samples: true
 steps:
   - expect: {within: 20m, that: [{pods: {state: running}}, {pods: {state: pending, count: 0}}]}
   - wait: 3m

@@ -1,7 +1,6 @@
 description: Every spot instance is reclaimed and no new one is to be had, and every Deployment doubles.
-profile: aws
-controller:
-  env: {INTERRUPTION_QUEUE: tenon}
+profile: production
+samples: true
 steps:
   - expect: {within: 20m, that: [{pods: {state: running}}, {pods: {state: pending, count: 0}}]}
   - wait: 3m

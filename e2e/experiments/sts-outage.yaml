@@ -1,5 +1,6 @@
 description: STS is down for longer than the controller's credentials last, and then every Deployment doubles.
-profile: aws
+profile: production
+samples: true
 controller: {webIdentity: true}
 steps:
   - expect: {within: 20m, that: [{pods: {state: running}}, {pods: {state: pending, count: 0}}]}

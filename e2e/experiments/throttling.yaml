@@ -1,5 +1,6 @@
 description: Something else uses up the account's EC2 request rate, and every Deployment doubles.
-profile: aws
+profile: production
+samples: true
 steps:
   - expect: {within: 20m, that: [{pods: {state: running}}, {pods: {state: pending, count: 0}}]}
   - wait: 3m

@@ -15,7 +15,7 @@ steps:
       that:
         - replicas: {crashed: true}
         - logs: {matching: ['\d{4}', METRICS_PORT, "(?i)in use"]}
-  - expect: {that: [logs: {matching: ["(?i)leader"], count: 0}]}
+  - expect: {that: [logs: {matching: ["(?i)leader|leading"], count: 0}]}
   - controller: stop
   - setEnv: {METRICS_PORT: "18080"}
   - controller: start

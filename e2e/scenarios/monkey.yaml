@@ -34,7 +34,7 @@ monkey:
     replicas: {$oneOf: [1, 1, 2]}
     webIdentity: {$oneOf: [false, true]}
     env:
-      INTERRUPTION_QUEUE: {$oneOf: [null, tenon, tenon]}
+      INTERRUPTION_QUEUE: {$oneOf: ["", tenon, tenon]}
       FEATURE_GATES: {$oneOf: [null, "SpotToSpotConsolidation=true", "NodeRepair=true"]}
 
   manifests:

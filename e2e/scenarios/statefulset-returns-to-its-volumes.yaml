@@ -10,7 +10,7 @@ manifests:
     provisioner: ebs.csi.aws.com
     volumeBindingMode: WaitForFirstConsumer
 steps:
-  - always: [events: {object: ^pod/, message: "Failed to schedule.*(?i:spread|topology)", count: 0}]
+  - always: [events: {object: ^pod/, message: "No node can be launched|Failed to schedule", count: 0}]
   - apply:
       - apiVersion: apps/v1
         kind: StatefulSet

@@ -23,6 +23,7 @@ steps:
   - expect: {within: 2m, that: [pods: {state: running, count: 1}, claims: {state: running, count: 1}]}
   - apiFault: {request: "^(PATCH|PUT) .*/nodeclaims/jobs-[^/]*$", status: 422}
   - delete: deployment/job
+  - delete: nodeclaim/*
   - expect:
       within: 2m
       that:

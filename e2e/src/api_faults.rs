@@ -62,6 +62,12 @@ impl ApiFault {
             || !(self.latency.duration() + self.reply_latency.duration()).is_zero()
     }
 
+    /// How long it holds things up, if that is all it does.
+    pub(crate) fn delay(&self) -> Option<Duration> {
+        let delay = [self.latency, self.reply_latency, self.lag].map(Span::duration).into_iter().sum();
+        (!self.cut && !self.stall && self.status.is_none()).then_some(delay)
+    }
+
     pub(crate) fn acts_on_watches(&self) -> bool {
         self.stall || !self.lag.duration().is_zero()
     }
@@ -73,6 +79,12 @@ pub struct ApiRequest {
     pub replica: Arc<str>,
     pub method: http::Method,
     pub path: String,
+}
+
+impl std::fmt::Display for ApiRequest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.method, self.path)
+    }
 }
 
 impl ApiRequest {
@@ -102,6 +114,8 @@ struct State {
     faults: Vec<Option<Injected>>,
     /// The requests whose replies may still be open, each with the token that ends it.
     open: Vec<(ApiRequest, Weak<CancellationToken>)>,
+    /// The requests since [`ApiFaults::take_requests`], each as `METHOD PATH`.
+    requests: Vec<(Instant, String)>,
 }
 
 struct Injected {
@@ -118,7 +132,7 @@ impl Injected {
         times.is_none_or(|times| self.hits < times)
             && replica.is_none_or(|role| is_leader == (role == Role::Leader))
             && (kinds.is_empty() || request.kind().is_some_and(|kind| kinds.contains(kind)))
-            && pattern.as_ref().is_none_or(|it| it.is_in(&format!("{} {}", request.method, request.path)))
+            && pattern.as_ref().is_none_or(|it| it.is_in(&request.to_string()))
     }
 }
 
@@ -154,6 +168,11 @@ impl ApiFaults {
         removed.map_or(0, |injected| injected.hits)
     }
 
+    /// The requests since the last call, each as `METHOD PATH`.
+    pub fn take_requests(&self) -> Vec<(Instant, String)> {
+        std::mem::take(&mut self.0.state.lock().requests)
+    }
+
     pub fn any_in_force(&self) -> bool {
         self.0.state.lock().faults.iter().any(Option::is_some)
     }
@@ -162,6 +181,7 @@ impl ApiFaults {
     pub fn treat(&self, request: &ApiRequest) -> Treatment {
         let mut state = self.0.state.lock();
         let mut treatment = Treatment::default();
+        state.requests.push((Instant::now(), request.to_string()));
         state.open.retain(|(_, cut)| cut.strong_count() > 0);
         state.open.push((request.clone(), Arc::downgrade(&treatment.cut)));
         let faults = state.faults.iter_mut().flatten();

@@ -30,7 +30,7 @@ pub struct RemoteCloud {
 pub fn world_of(scenario: &Scenario) -> World {
     let objects = scenario.all_objects();
     match scenario.world.clone() {
-        Some(mut world) if world.adopt_manifests => {
+        Some(mut world) if world.adopts() => {
             world.adopt(&objects);
             world
         }
@@ -42,6 +42,14 @@ pub fn world_of(scenario: &Scenario) -> World {
 /// A fake cloud with the scenario's world and profile, and no faults yet.
 pub fn builder(scenario: &Scenario, seed: u64) -> Builder {
     FakeCloud::builder().world(world_of(scenario)).profile(scenario.profile).seed(seed)
+}
+
+/// A controller's settings, with the world's first queue as its interruption queue unless they name one.
+pub fn with_queue(world: &World, mut settings: Labels) -> Labels {
+    if let Some(queue) = world.listed_queues().into_iter().next() {
+        settings.entry("INTERRUPTION_QUEUE".to_owned()).or_insert(queue);
+    }
+    settings
 }
 
 /// The variables that lead a controller to the fake cloud at 127.0.0.1:`port`, and nowhere else.
@@ -94,19 +102,20 @@ impl CloudControl {
         }
     }
 
+    /// At least the instances that have changed since the call that gave `revision`, in launch order,
+    /// and the revision to pass next time.
+    pub async fn instances_changed_since(&self, revision: u64) -> Result<(u64, Vec<Instance>)> {
+        match self {
+            Self::InProcess(cloud) => Ok(cloud.instances_changed_since(revision)),
+            Self::Remote(_) => Ok((0, self.instances().await?)),
+        }
+    }
+
     /// Every instance in launch order, terminated ones included.
     pub async fn instances(&self) -> Result<Vec<Instance>> {
         match self {
             Self::InProcess(cloud) => Ok(cloud.instances()),
             Self::Remote(cloud) => cloud.ask(Method::GET, "instances", None).await,
-        }
-    }
-
-    /// The hourly cost, where asking is much cheaper than listing the instances.
-    pub fn cheap_cost(&self) -> Option<f64> {
-        match self {
-            Self::InProcess(cloud) => Some(cloud.cost_per_hour()),
-            Self::Remote(_) => None,
         }
     }
 

@@ -68,7 +68,8 @@ impl Backend for ContainerBackend {
         let (port, dns_port) = (free_port()?, free_port()?);
         let containers =
             Containers::new(self.images.clone(), vec![port.tcp(), dns_port.tcp(), dns_port.udp()])?;
-        let cluster = LocalCluster::launched_by(Box::new(containers), &self.command.crds).await?;
+        let cluster =
+            LocalCluster::launched_by(Box::new(containers), scenario.profile, &self.command.crds).await?;
 
         fs::write(cluster.folder().join("world.json"), json!(cloud::world_of(scenario)).to_string())?;
         let token = secret();
@@ -78,7 +79,7 @@ impl Backend for ContainerBackend {
             "--world=world.json",
             &format!("--listen=0.0.0.0:{port}"),
             &format!("--dns-listen=0.0.0.0:{dns_port}"),
-            &format!("--profile={}", json!(scenario.profile).as_str().unwrap_or_default()),
+            &format!("--profile={}", scenario.profile.name()),
             &format!("--seed={seed}"),
         ];
         cluster.run(&Program { name: CLOUD, args: &args, env: &[("TENON_FAKE_TOKEN", &token)] }).await?;

@@ -35,21 +35,18 @@ pub fn sources() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 /// The built-in scenarios that `name` stands for, which may be none.
-///
-/// `manifests` are the user's, which the caller adds. An experiment brings a sample pool or a sample
-/// Deployment if they have none.
-pub fn named(name: &str, manifests: &[Manifest]) -> Result<Vec<Scenario>> {
-    if name == MONKEY.0 {
-        return Ok(vec![Scenario::parse(name, MONKEY.1)?]);
-    }
-    let mut samples = Vec::new();
-    for (kind, text) in SAMPLES {
-        if !manifests.iter().filter_map(Manifest::object).any(|object| object["kind"] == kind) {
-            samples.extend(manifest::parse(kind, text)?.into_iter().map(|read| Manifest::Object(read.value)));
+pub fn named(name: &str) -> Result<Vec<Scenario>> {
+    let chosen = sources().filter(|&(known, _)| known == name || name == ALL && known != MONKEY.0);
+    chosen.map(|(name, text)| Scenario::parse(name, text)).collect()
+}
+
+/// Adds the samples that a scenario asks for. Call it once the scenario has all its manifests.
+pub fn add_samples(scenario: &mut Scenario) -> Result<()> {
+    for (kind, text) in SAMPLES.into_iter().filter(|_| scenario.samples) {
+        if !scenario.manifests.iter().filter_map(Manifest::object).any(|object| object["kind"] == kind) {
+            let sample = manifest::parse(kind, text)?;
+            scenario.manifests.extend(sample.into_iter().map(|read| Manifest::Object(read.value)));
         }
     }
-    let chosen = EXPERIMENTS.into_iter().filter(|(experiment, _)| [experiment, ALL].contains(&name));
-    chosen
-        .map(|(name, text)| Ok(Scenario { manifests: samples.clone(), ..Scenario::parse(name, text)? }))
-        .collect()
+    Ok(())
 }

@@ -62,6 +62,11 @@ impl fmt::Display for Need {
 pub trait Backend: Send + Sync {
     fn name(&self) -> &'static str;
 
+    /// The name of the program under test.
+    fn controller(&self) -> String {
+        "tenon".to_owned()
+    }
+
     /// A scenario that needs something which the backend lacks is skipped, with that reason.
     fn supports(&self, need: Need) -> bool;
 
@@ -93,6 +98,16 @@ pub trait Environment: Send + Sync {
 
     /// The CRDs that were installed. The runner finds custom kinds here and not through discovery.
     fn crds(&self) -> &[Value];
+
+    /// What this cluster accepts of an object and does not act on, if there is anything.
+    fn leaves_out(&self, _object: &Value) -> Option<&'static str> {
+        None
+    }
+
+    /// Fails once the cluster cannot go on.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// `None` when the controller under test has a cloud of its own.
     fn cloud(&self) -> Option<&CloudControl>;

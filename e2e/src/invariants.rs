@@ -136,6 +136,7 @@ impl Invariant {
             at: own.first().map_or(end, |finding| finding.at),
             detail,
             subjects: shown.iter().flat_map(|finding| finding.subjects.clone()).unique().collect(),
+            cause: None,
         }
     }
 

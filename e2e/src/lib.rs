@@ -4,6 +4,7 @@
 //! [`record::RunRecord`]. [`local::LocalCluster`] is a real control plane for any other test.
 
 pub mod api_faults;
+mod cause;
 pub mod cloud;
 pub mod container;
 pub mod engine;
@@ -11,18 +12,23 @@ pub mod experiments;
 pub mod harness;
 pub mod html;
 pub mod invariants;
+mod json;
 pub mod junit;
 pub mod kind;
 pub mod local;
+mod measure;
 pub mod monkey;
 pub mod neutral;
 pub mod objects;
 pub mod observe;
+mod pod_spec;
 pub mod rbac;
 pub mod record;
 pub mod runner;
 pub mod scenario;
 pub mod sim;
+pub mod summary;
+pub mod words;
 
 /// The scenario that `tenon demo` plays.
 pub const DEMO: &str = include_str!("../scenarios/demo.yaml");

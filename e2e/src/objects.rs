@@ -1,10 +1,13 @@
 //! Creating, patching and deleting Kubernetes objects of any kind, without discovery.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use kube::core::{ApiResource, GroupVersion};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::harness::CONTROLLER_NAMESPACE;
@@ -53,7 +56,7 @@ const NEED_A_REAL_POD: [&str; 3] =
     ["APIService", "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"];
 
 /// As many as Kubernetes supports in one cluster.
-const MOST_PODS: u64 = 150_000;
+pub(crate) const MOST_PODS: u64 = 150_000;
 const DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +69,15 @@ enum Scope {
 pub struct Objects {
     client: kube::Client,
     kinds: Vec<(ApiResource, Scope)>,
+    /// Clones share it.
+    wishes: Arc<Mutex<Wishes>>,
+}
+
+/// The pods that the workloads written so far ask for.
+#[derive(Default)]
+struct Wishes {
+    by_object: BTreeMap<ObjectName, u64>,
+    total: u64,
 }
 
 impl Objects {
@@ -73,7 +85,11 @@ impl Objects {
     pub fn new(client: kube::Client, crds: &[Value]) -> Self {
         let built_in =
             BUILT_IN.iter().filter_map(|(version, kind, scope)| Some((guess(version, kind)?, *scope)));
-        Self { client, kinds: built_in.chain(crds.iter().filter_map(defined_by)).collect() }
+        Self {
+            client,
+            kinds: built_in.chain(crds.iter().filter_map(defined_by)).collect(),
+            wishes: Arc::default(),
+        }
     }
 
     /// The kinds that are known.
@@ -85,7 +101,7 @@ impl Objects {
     /// Returns a note for each object that the cluster has no use for.
     pub async fn apply(&mut self, objects: impl IntoIterator<Item = &Value>) -> Result<Vec<String>> {
         let mut objects: Vec<_> = objects.into_iter().collect();
-        check_limit(objects.iter().copied())?;
+        self.count_pods(objects.iter().map(|object| (name_of(text(object, "/kind"), object), *object)))?;
         let first = ["Namespace", "CustomResourceDefinition", "PriorityClass", "RuntimeClass"];
         objects.sort_by_key(|object| !first.contains(&text(object, "/kind")));
         let mut notes = Vec::new();
@@ -158,61 +174,100 @@ impl Objects {
 
     /// Applies a JSON merge patch.
     pub async fn patch(&self, name: &ObjectName, patch: &Value) -> Result<()> {
-        self.each(name, Method::PATCH, &|_| patch.clone()).await
+        let found = self.find(name).await?;
+        self.patch_each(found.into_iter().map(|(name, _)| (name, patch.clone())).collect()).await
     }
 
     /// Multiplies `spec.replicas`, and rounds up.
     pub async fn multiply(&self, name: &ObjectName, factor: f64) -> Result<()> {
-        let scaled =
-            |object: &Value| (object["spec"]["replicas"].as_f64().unwrap_or(1.0) * factor).ceil() as u32;
-        self.each(name, Method::PATCH, &|object| json!({"spec": {"replicas": scaled(object)}})).await
+        let scaled = |(name, replicas)| {
+            (name, json!({"spec": {"replicas": (f64::from(replicas) * factor).ceil() as u32}}))
+        };
+        self.patch_each(self.replicas(name).await?.into_iter().map(scaled).collect()).await
+    }
+
+    /// Each object that a name stands for, with its `spec.replicas`.
+    pub async fn replicas(&self, name: &ObjectName) -> Result<Vec<(ObjectName, u32)>> {
+        let replicas = |object: &Value| object["spec"]["replicas"].as_f64().unwrap_or(1.0) as u32;
+        Ok(self.find(name).await?.into_iter().map(|(name, object)| (name, replicas(&object))).collect())
+    }
+
+    /// Applies a JSON merge patch to each of these objects that still exists.
+    pub async fn patch_each(&self, patches: Vec<(ObjectName, Value)>) -> Result<()> {
+        self.count_pods(patches.iter().map(|(name, patch)| (name.clone(), patch)))?;
+        for (name, patch) in &patches {
+            self.write(Method::PATCH, name, patch).await?;
+        }
+        Ok(())
     }
 
     pub async fn delete(&self, name: &ObjectName) -> Result<()> {
-        self.each(name, Method::DELETE, &|_| json!({"propagationPolicy": "Background"})).await
+        for (name, _) in self.find(name).await? {
+            self.write(Method::DELETE, &name, &json!({"propagationPolicy": "Background"})).await?;
+            let wishes = &mut *self.wishes.lock();
+            wishes.total -= wishes.by_object.remove(&name).unwrap_or(0);
+        }
+        Ok(())
     }
 
-    async fn each(
-        &self,
-        name: &ObjectName,
-        method: Method,
-        body: &(dyn Fn(&Value) -> Value + Sync),
-    ) -> Result<()> {
-        let mut kinds = self.kinds.iter();
-        let Some((resource, scope)) = kinds.find(|(known, _)| known.kind.eq_ignore_ascii_case(&name.kind))
-        else {
+    /// The objects that a name stands for, each with its own full name.
+    async fn find(&self, name: &ObjectName) -> Result<Vec<(ObjectName, Value)>> {
+        let (resource, scope) = self.kind_of(name)?;
+        let everywhere = name.name == "*" && name.namespace.is_none();
+        let collection =
+            path(resource, if everywhere { Scope::Cluster } else { *scope }, name.namespace.as_deref());
+        let found = if name.name == "*" {
+            let mut list = self.send(Method::GET, &collection, None).await.map_err(plain)?;
+            serde_json::from_value::<Option<Vec<Value>>>(list["items"].take())?.unwrap_or_default()
+        } else {
+            vec![self.send(Method::GET, &format!("{collection}/{}", name.name), None).await.map_err(plain)?]
+        };
+        let is_ours = |item: &Value| !everywhere || text(item, "/metadata/namespace") != CONTROLLER_NAMESPACE;
+        Ok(found.into_iter().filter(is_ours).map(|item| (name_of(&name.kind, &item), item)).collect())
+    }
+
+    fn kind_of(&self, name: &ObjectName) -> Result<&(ApiResource, Scope)> {
+        self.kinds.iter().find(|(known, _)| known.kind.eq_ignore_ascii_case(&name.kind)).with_context(|| {
             let known: Vec<_> = self.kinds().map(|known| known.kind.to_lowercase()).collect();
             let hint = tenon_controller::manifest::closest(&name.kind, known.iter().map(String::as_str));
-            bail!(
+            format!(
                 "unknown kind `{}`{}",
                 name.kind,
                 hint.map(|kind| format!("; write `{kind}`")).unwrap_or_default()
-            );
-        };
-        let collection = path(resource, *scope, name.namespace.as_deref());
-        if name.name != "*" {
-            let address = format!("{collection}/{}", name.name);
-            let body = body(&self.send(Method::GET, &address, None).await.map_err(plain)?);
-            check_limit([&body])?;
-            return self.send(method, &address, Some(&body)).await.map(drop).map_err(plain);
+            )
+        })
+    }
+
+    /// An object that has gone is no error.
+    async fn write(&self, method: Method, name: &ObjectName, body: &Value) -> Result<()> {
+        let (resource, scope) = self.kind_of(name)?;
+        let address = format!("{}/{}", path(resource, *scope, name.namespace.as_deref()), name.name);
+        match self.send(method, &address, Some(body)).await {
+            gone if code(&gone) == Some(404) => Ok(()),
+            done => done.map(drop).map_err(plain),
         }
-        let everywhere = name.namespace.is_none();
-        let collection = if everywhere { path(resource, Scope::Cluster, None) } else { collection };
-        let list = self.send(Method::GET, &collection, None).await.map_err(plain)?;
-        let is_ours =
-            |item: &&Value| !everywhere || text(item, "/metadata/namespace") != CONTROLLER_NAMESPACE;
-        let items = list["items"].as_array().into_iter().flatten().filter(is_ours);
-        let changes: Vec<_> = items.map(|item| (item, body(item))).collect();
-        check_limit(changes.iter().map(|(_, body)| body))?;
-        for (item, body) in changes {
-            let namespace = text(item, "/metadata/namespace");
-            let address =
-                format!("{}/{}", path(resource, *scope, Some(namespace)), text(item, "/metadata/name"));
-            let done = self.send(method.clone(), &address, Some(&body)).await;
-            if code(&done) != Some(404) {
-                done.map_err(plain)?;
+    }
+
+    /// Refuses objects or patches with which the cluster's workloads would ask for more pods than it can hold.
+    fn count_pods<'a>(&self, writes: impl Iterator<Item = (ObjectName, &'a Value)>) -> Result<()> {
+        let wishes = &mut *self.wishes.lock();
+        for (name, body) in writes {
+            let field = match name.kind.as_str() {
+                "deployment" | "statefulset" | "replicationcontroller" => "replicas",
+                "replicaset" if body["metadata"]["ownerReferences"].is_null() => "replicas",
+                "job" => "parallelism",
+                "horizontalpodautoscaler" => "minReplicas",
+                _ => continue,
+            };
+            if let Some(pods) = body["spec"][field].as_u64().map(|pods| pods.min(u32::MAX.into())) {
+                wishes.total = wishes.total + pods - wishes.by_object.insert(name, pods).unwrap_or(0);
             }
         }
+        let total = wishes.total;
+        ensure!(
+            total <= MOST_PODS,
+            "the workloads ask for {total} pods, which is more than the limit of {MOST_PODS}"
+        );
         Ok(())
     }
 
@@ -233,15 +288,10 @@ impl Objects {
     }
 }
 
-/// Refuses objects or patches that together ask for more pods than a cluster can hold.
-fn check_limit<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Result<()> {
-    let wishes = objects.into_iter().flat_map(|it| [&it["spec"]["replicas"], &it["spec"]["parallelism"]]);
-    let pods = wishes.filter_map(Value::as_u64).fold(0, u64::saturating_add);
-    ensure!(
-        pods <= MOST_PODS,
-        "the workloads ask for {pods} pods, which is more than the limit of {MOST_PODS}"
-    );
-    Ok(())
+fn name_of(kind: &str, object: &Value) -> ObjectName {
+    let namespace = Some(text(object, "/metadata/namespace")).filter(|name| !["", "default"].contains(name));
+    let name = text(object, "/metadata/name").to_owned();
+    ObjectName { kind: kind.to_lowercase(), namespace: namespace.map(str::to_owned), name }
 }
 
 pub(crate) fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {

@@ -1,8 +1,12 @@
 //! Plays a scenario on a backend.
 
+mod calls;
+mod conditions;
 mod faults;
+mod load;
 mod monitor;
 mod observed;
+mod report;
 mod settle;
 mod steps;
 
@@ -13,13 +17,14 @@ use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
 use self::faults::ActiveFault;
+use self::load::Loads;
 use self::monitor::Monitor;
-use crate::cloud::CloudControl;
+use crate::cloud::{self, CloudControl};
 use crate::harness::{Backend, Environment};
 use crate::invariants::{Finding, Meddling};
 use crate::objects::Objects;
-use crate::observe::{self, Machine, Timeline};
-use crate::record::{CallRecord, Check, CheckKind, Event, EventSource, RunRecord, Sample, Verdict};
+use crate::observe::{self, Machine};
+use crate::record::{CallRecord, Check, CheckKind, LogLine, RunRecord, Sample, Verdict};
 use crate::scenario::{
     Condition, ControllerAction, Count, Expect, Labels, ProbePath, ProbeQuery, Scenario, Span, Step,
 };
@@ -49,6 +54,10 @@ pub enum Update<'a> {
         at: f64,
         step: &'a Step,
     },
+    /// What an `expect` waited for has come true, and now has to last.
+    Holding {
+        at: f64,
+    },
     /// The last step has ended, and the cluster has to come to rest.
     Settling {
         at: f64,
@@ -60,12 +69,7 @@ pub enum Update<'a> {
         calls: &'a [CallRecord],
         launched: &'a [Machine],
     },
-    /// A line of the controller's log.
-    Log {
-        at: f64,
-        text: &'a str,
-    },
-    Note(&'a str),
+    Log(&'a LogLine),
 }
 
 /// Whatever goes wrong, in the scenario or in the harness, is a failed check in the record.
@@ -79,6 +83,7 @@ pub async fn run(
         scenario: scenario.name.clone(),
         description: scenario.description.clone(),
         cluster: backend.name().to_owned(),
+        controller: backend.controller(),
         seed,
         skipped: reason_to_skip(backend, scenario),
         ..RunRecord::default()
@@ -95,15 +100,13 @@ pub async fn run(
         Err(error) => ("the cluster starts", Err(error)),
     };
     if let Err(error) = done {
-        let (name, detail, at) = (what.to_owned(), format!("{error:#}"), record.duration);
-        let check = Check {
-            name,
-            kind: CheckKind::Harness,
-            verdict: Verdict::Failed,
-            at,
-            detail,
-            subjects: Vec::new(),
-        };
+        let check = Check::new(
+            what.to_owned(),
+            CheckKind::Harness,
+            Verdict::Failed,
+            record.duration,
+            format!("{error:#}"),
+        );
         progress.update(Update::Check(&check));
         record.checks.push(check);
     }
@@ -135,6 +138,7 @@ async fn play(
         objects,
         env: scenario.controller.env.clone(),
         faults: Vec::new(),
+        loads: Loads::new(record.seed),
         meddling: Meddling::default(),
         record,
     };
@@ -153,13 +157,14 @@ async fn play(
         );
         None
     });
+    run.loads.stop();
     run.end_holds(false).await;
     // After a failure these can fail too, and what was seen until then has to do.
     let _ = run.stop_all_faults().await;
-    let _ = monitor.poll_cloud(true).await;
+    let _ = monitor.poll_cloud().await;
     let _ = monitor.poll_controller(None).await;
     run.judge(unrest);
-    run.write_timeline();
+    run.write_record();
 }
 
 struct Run<'a> {
@@ -170,6 +175,7 @@ struct Run<'a> {
     /// The controller's settings at its next start.
     env: Labels,
     faults: Vec<ActiveFault>,
+    loads: Loads,
     meddling: Meddling,
     record: &'a mut RunRecord,
 }
@@ -188,18 +194,29 @@ impl<'a> Run<'a> {
         while self.monitor.observed.lock().lists < lists {
             ensure!(patience.wait().await, "cannot list the cluster's objects");
         }
+        if let Some(cloud) = self.monitor.environment.cloud() {
+            let world = cloud.world().await?;
+            self.env = cloud::with_queue(&world, self.env.clone());
+            self.monitor.observed.lock().world = Some(world);
+        }
         self.apply(&scenario.manifests).await?;
         for fault in &scenario.faults {
             self.start_fault(fault).await?;
         }
         let passed = (!scenario.controller.start || self.start_controller().await? == Outcome::Passed)
             && self.steps(&scenario.steps, None).await? == Outcome::Passed
+            && self.finish_load().await? == Outcome::Passed
             && self.end_holds(true).await == Outcome::Passed;
         if !passed {
             return Ok(None);
         }
         self.progress.update(Update::Settling { at: self.monitor.now() });
-        self.settle().await.map(Some)
+        let unrest = self.settle().await?;
+        for condition in &scenario.finally {
+            let expect = Expect { that: vec![condition.clone()], ..Expect::default() };
+            self.expect(condition.to_string(), &expect).await;
+        }
+        Ok(Some(unrest))
     }
 
     async fn start_controller(&mut self) -> Result<Outcome> {
@@ -217,7 +234,8 @@ impl<'a> Run<'a> {
             self.monitor.refresh(&ready).await;
             let decided = {
                 let observed = self.monitor.observed.lock();
-                observed.miss(&ready[0]).is_none() || observed.replicas.iter().any(observed::has_crashed)
+                observed.miss(&ready[0], self.monitor.now()).is_none()
+                    || observed.replicas.iter().any(observed::has_crashed)
             };
             if decided || !patience.wait().await {
                 let expect = Expect { that: ready.to_vec(), ..Expect::default() };
@@ -231,33 +249,11 @@ impl<'a> Run<'a> {
     }
 
     fn check(&mut self, name: String, kind: CheckKind, verdict: Verdict, detail: String) {
-        self.add(Check { name, kind, verdict, at: self.monitor.now(), detail, subjects: Vec::new() });
+        self.add(Check::new(name, kind, verdict, self.monitor.now(), detail));
     }
 
     fn add(&mut self, check: Check) {
         self.progress.update(Update::Check(&check));
         self.record.checks.push(check);
-    }
-
-    fn write_timeline(self) {
-        let (record, mut observed) = (self.record, std::mem::take(&mut *self.monitor.observed.lock()));
-        record.started_at = self.monitor.start;
-        record.duration = self.monitor.now();
-        record.samples = observed.timeline.samples(&observed.machines, record.duration);
-        record.faults.sort_by(|a, b| a.from.total_cmp(&b.from));
-        record.events.extend(record.steps.iter().map(|step| Event {
-            at: step.at,
-            source: EventSource::Scenario,
-            object: String::new(),
-            reason: "Step".to_owned(),
-            message: step.text.clone(),
-            warning: false,
-        }));
-        record.events.extend(Timeline::cloud_events(&observed.machines));
-        record.events.append(&mut observed.timeline.events);
-        record.events.append(&mut observed.events);
-        record.events.sort_by(|a, b| a.at.total_cmp(&b.at));
-        (record.calls, record.logs, record.pod_waits) =
-            (observed.calls, observed.logs, observed.timeline.waits);
     }
 }

@@ -1,6 +1,7 @@
 //! A scenario: a world, manifests, steps and what must come of them.
 
 mod condition;
+mod file;
 mod load;
 mod step;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use serde_json::Value;
 use tenon_provider_fake::{Fault, Profile, World};
 
 pub use condition::*;
+pub use load::*;
 pub use step::*;
 pub use tenon_provider_fake::Span;
 pub use values::*;
@@ -53,6 +55,9 @@ pub struct Scenario {
     /// Applied before the controller starts.
     #[serde(skip_serializing_if = "is_default")]
     pub manifests: Vec<Manifest>,
+    /// Adds a sample NodePool, and a sample Deployment, if the manifests have none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub samples: bool,
     /// Started before the controller is.
     #[serde(skip_serializing_if = "is_default")]
     pub faults: Vec<Fault>,
@@ -62,6 +67,9 @@ pub struct Scenario {
     pub monkey: serde_json::Map<String, Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub settle: Settle,
+    /// Conditions that must hold at the very end, once the cluster has come to rest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub finally: Vec<Condition>,
     /// Invariants that this scenario breaks on purpose. They are reported as skipped.
     #[serde(skip_serializing_if = "is_default")]
     pub waive: BTreeSet<Invariant>,
@@ -156,6 +164,11 @@ impl Scenario {
         all
     }
 
+    /// Every condition, in a step or at the end.
+    pub fn all_conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.all_steps().into_iter().flat_map(Step::conditions).chain(&self.finally)
+    }
+
     /// Every object that is applied, at the start or by a step.
     pub fn all_objects(&self) -> Vec<Value> {
         let later = self.all_steps().into_iter().flat_map(|step| match step {
@@ -182,12 +195,15 @@ impl Scenario {
                 Step::Controller(ControllerAction::OccupyMetricsPort) => Some(Need::HostPorts),
                 _ => None,
             });
-            needs.extend(step.conditions().iter().filter_map(|condition| match condition {
-                Condition::Instances(_) | Condition::Cost(_) | Condition::Calls(_) => Some(Need::FakeCloud),
-                Condition::Logs(_) => Some(Need::Logs),
-                _ => None,
-            }));
         }
+        needs.extend(self.all_conditions().filter_map(|condition| match condition {
+            Condition::Instances(_) | Condition::Cost(_) | Condition::Spend(_) | Condition::Calls(_) => {
+                Some(Need::FakeCloud)
+            }
+            Condition::Requests(_) => Some(Need::ApiServerFaults),
+            Condition::Logs(_) => Some(Need::Logs),
+            _ => None,
+        }));
         needs
     }
 }

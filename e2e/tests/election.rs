@@ -108,7 +108,7 @@ impl Replica {
 /// A leader, and a standby that came later.
 async fn two_replicas() -> (Cluster, [Replica; 2]) {
     let clock = Clock::starting_at("2027-01-01T00:00:00Z".parse().unwrap());
-    let cluster = Cluster::start(clock, 0, &api::crds(&info())).unwrap();
+    let cluster = Cluster::start(clock, 0, Default::default(), &api::crds(&info())).unwrap();
     let first = Replica::start(&cluster, clock, 1);
     sleep(Duration::from_secs(5)).await;
     let replicas = [first, Replica::start(&cluster, clock, 2)];

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{
     Call, DnsFault, Error, Fault, FaultId, FaultStatus, Instance, InstanceType, KubeletOptions, Kubelets,
-    LaunchTemplate, Launchable, Listen, Profile, Service, World,
+    LaunchTemplate, Listen, Offering, Profile, Service, World,
     server::{Listeners, Shared},
     state::State,
 };
@@ -73,19 +73,22 @@ impl Builder {
 
     /// A cloud with no sockets and no tasks, reached through [`FakeCloud::handle`] and [`FakeCloud::resolve`].
     pub fn build(self) -> Result<FakeCloud, Error> {
+        self.assemble(true).map(FakeCloud::without_listeners)
+    }
+
+    fn assemble(self, serves_dns: bool) -> Result<Arc<Shared>, Error> {
         let epoch = Timestamp::try_from(self.epoch.unwrap_or_else(SystemTime::now))
             .map_err(|error| Error::World(format!("the epoch is out of range: {error}")))?;
         let mut state = State::new(self.world, self.profile, self.seed, epoch)?;
-        for fault in self.faults {
-            state.inject(fault)?;
-        }
-        Ok(FakeCloud::without_listeners(Arc::new(Shared::new(state))))
+        state.serves_dns = serves_dns;
+        state.inject_all(self.faults)?;
+        Ok(Arc::new(Shared::new(state)))
     }
 
     /// A cloud that serves HTTP and DNS.
     pub async fn start(self) -> Result<FakeCloud, Error> {
         let listen = self.listen.clone();
-        let shared = self.build()?.shared;
+        let shared = self.assemble(listen.dns.is_some())?;
         let listeners = Listeners::start(&shared, listen).await?;
         Ok(FakeCloud { shared, listeners: Some(Arc::new(listeners)) })
     }
@@ -227,13 +230,19 @@ impl FakeCloud {
 
     /// Where a fleet would get an instance now, given capacity, quotas and faults. Empty while a fault
     /// of any other kind is on, since then no launch is sure to work.
-    pub fn launchable(&self) -> Vec<Launchable> {
+    pub fn launchable(&self) -> Vec<Offering> {
         self.shared.with(|state| state.launchable())
     }
 
     /// Every instance in launch order, terminated ones included.
     pub fn instances(&self) -> Vec<Instance> {
         self.shared.with(|state| state.machines.history().cloned().collect())
+    }
+
+    /// A number to pass next time, and the instances that have changed since the call that gave `revision`.
+    /// Start from 0. An instance drops out an hour after it was terminated.
+    pub fn instances_changed_since(&self, revision: u64) -> (u64, Vec<Instance>) {
+        self.shared.with(|state| state.machines.changed_since(revision))
     }
 
     /// The instances that are neither terminated nor shutting down.

@@ -49,7 +49,7 @@ impl FakeCloudImage {
     }
 
     pub fn with_profile(mut self, profile: Profile) -> Self {
-        self.flags.extend((profile == Profile::Aws).then(|| "--profile=aws".into()));
+        self.flags.push(format!("--profile={}", profile.name()));
         self
     }
 

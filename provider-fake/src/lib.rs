@@ -31,13 +31,14 @@ mod span;
 mod state;
 pub mod world;
 
-pub use catalog::{Accelerator, InstanceType};
+pub use catalog::{Accelerator, InstanceType, Label, Offering, Requirement};
 pub use cloud::{Builder, ConnectionDropped, FakeCloud};
 pub use error::Error;
 pub use fault::{DnsFault, Effect, Fault, FaultId, FaultStatus, Match};
 pub use kubelet::{KubeletOptions, Kubelets, annotations};
 pub use records::{
-    Call, CapacityType, Instance, InstanceState, LaunchTemplate, Launchable, Service, Tags, Terminator,
+    Call, CapacityType, Delivery, Instance, InstanceState, LaunchTemplate, RefusedPools, Service, Tags,
+    Terminator,
 };
 pub use server::Listen;
 pub use span::Span;

@@ -8,17 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{FaultId, InstanceType};
+use crate::FaultId;
 
 pub type Tags = BTreeMap<String, String>;
-
-/// A type, zone and capacity type that has room for one more instance.
-#[derive(Clone, Debug)]
-pub struct Launchable {
-    pub instance_type: Arc<InstanceType>,
-    pub zone: String,
-    pub capacity_type: CapacityType,
-}
 
 /// An AWS service, or the DNS server that names them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -166,6 +158,8 @@ pub struct Instance {
     /// When it began to shut down, which is when billing ends.
     pub terminated_at: Option<Timestamp>,
     pub terminated_by: Option<Terminator>,
+    /// The faults that have flawed it, struck it or set its price.
+    pub faults: Vec<FaultId>,
     /// Decoded. It can hold secrets, so the control API leaves it out.
     #[serde(skip)]
     pub user_data: Arc<str>,
@@ -222,6 +216,11 @@ pub struct Call {
     pub status: Option<u16>,
     /// The error code of the call, or the first one in a fleet that launched nothing.
     pub error: Option<String>,
+    /// The message of that error, or of the first pool that a fleet was refused.
+    pub message: Option<String>,
+    /// The pools that a fleet was refused, whether or not it launched in others.
+    pub refused: Vec<RefusedPools>,
+    pub delivery: Delivery,
     pub client_token: Option<String>,
     /// The instances that the call launched or changed.
     pub instances: Vec<String>,
@@ -231,6 +230,31 @@ pub struct Call {
     pub delay_ms: u64,
     #[serde(skip)]
     pub(crate) body: Bytes,
+}
+
+/// What became of a call's reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Delivery {
+    Sent,
+    /// A fault is holding it back. The entry changes when that ends.
+    Held,
+    /// The cloud closed the connection.
+    Dropped,
+    /// The client hung up first.
+    Abandoned,
+}
+
+/// The pools of one zone and capacity type that a fleet was refused for one reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RefusedPools {
+    pub code: String,
+    pub zone: String,
+    pub capacity_type: CapacityType,
+    /// The first that was tried.
+    pub instance_type: String,
+    pub other_types: usize,
 }
 
 impl Call {
@@ -244,6 +268,9 @@ impl Call {
             dry_run: false,
             status: None,
             error: None,
+            message: None,
+            refused: Vec::new(),
+            delivery: Delivery::Sent,
             client_token: None,
             instances: Vec::new(),
             faults: Vec::new(),

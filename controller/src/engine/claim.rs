@@ -8,6 +8,7 @@ use tenon_planner::{NodeSpec, Stage};
 use tenon_provider_api::{Instance, LaunchToken, Notice, ProviderId, SmolStr, Taint};
 
 use super::collect::Fate;
+use super::limits::WRITE_POLL;
 use super::setbacks::Probe;
 use super::termination::Asked;
 use super::writes::MetaPatch;
@@ -62,6 +63,8 @@ pub struct ClaimMemory {
 
     /// Why it is about to be deleted.
     pub doom: Option<Notice>,
+    /// The claims that it was to replace. It takes their place in the budget once they have left it.
+    pub goes_after: Vec<SmolStr>,
     /// The drain deadline that an interruption sets.
     pub forced_deadline: Option<Timestamp>,
     pub tainted_at: Option<Timestamp>,
@@ -184,6 +187,9 @@ impl Engine {
             self.enforce_deadlines(&claim)?;
         }
         if self.is_doomed(&claim) {
+            if claim.is_initialized() && self.awaits_place_in_budget(name) {
+                return self.wait_after(self.now, WRITE_POLL);
+            }
             return Self::delete(Kind::NodeClaim, &claim.meta);
         }
         if claim.provider_id().is_none() {

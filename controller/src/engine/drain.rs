@@ -71,6 +71,7 @@ impl Engine {
         // Ordinary pods, ordinary daemons, critical pods, critical daemons.
         let wave = |pod: &Pod| (pod.critical, pod.belongs_to_node());
         let current = pods.iter().map(|pod| wave(pod)).min()?;
+        let mut is_reported = false;
         for pod in &pods {
             let fresh = || Eviction::of(pod, Timestamp::UNIX_EPOCH);
             if deadline.and_then(|deadline| forced_from(pod, deadline)).is_some_and(|from| self.reached(from))
@@ -79,9 +80,11 @@ impl Engine {
                 self.agenda.wake(Task::ForceOut(pod.key().clone()));
             } else if let Some(until) = pod.protected_until(self.now) {
                 self.reached(until);
-                let message =
-                    format!("Pod {} holds up the drain with karpenter.sh/do-not-disrupt", pod.key());
-                self.warn(Kind::Node, &node.meta, "FailedDraining", &message);
+                if !std::mem::replace(&mut is_reported, true) {
+                    let message =
+                        format!("Pod {} holds up the drain with karpenter.sh/do-not-disrupt", pod.key());
+                    self.warn(Kind::Node, &node.meta, "FailedDraining", &message);
+                }
             } else if wave(pod) == current && pod.deleted.is_none() {
                 self.evictions.entry(pod.key().clone()).or_insert_with(fresh).is_due = true;
                 self.agenda.wake(Task::Evict(pod.key().clone()));
@@ -126,8 +129,9 @@ impl Engine {
     pub(super) fn eviction_refused(&mut self, key: &SmolStr, error: &ApiError) {
         let Some(pod) = self.cluster.pods.get(key).cloned() else { return };
         let Some(node) = pod.node().and_then(|node| self.cluster.nodes.get(node)).cloned() else { return };
-        // A budget that lets pods go one at a time is no news.
-        if self.agenda.failures(&Task::Evict(key.clone())) < 6 {
+        // A budget that lets pods go one at a time is no news, and one pod speaks for all of its node.
+        let is_stuck = |pod: &&SmolStr| self.agenda.failures(&Task::Evict((*pod).clone())) >= 6;
+        if self.cluster.pods_on(&node.meta.name).map(|pod| pod.key()).find(is_stuck) != Some(key) {
             return;
         }
         let budgets: Vec<&str> = self.cluster.budgets_of(&pod).map(|(budget, _)| budget.as_str()).collect();

@@ -161,7 +161,10 @@ impl Engine {
             });
             match group {
                 Ok(index) => groups[index].claims.push(name),
-                Err(cause) if self.can_be_replanned(&claim) => self.cannot_launch(&claim, cause),
+                Err(cause) if self.can_be_replanned(&claim) => {
+                    self.note_no_capacity(&claim);
+                    self.cannot_launch(&claim, cause);
+                }
                 Err(cause) => match self.probe_with(&claim, &class) {
                     Some(request) => groups.push(Group { class, request, claims: vec![name] }),
                     None => self.cannot_launch(&claim, cause),

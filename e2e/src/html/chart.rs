@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 
-use super::figures::{counted_calls, seconds};
 use crate::record::{FaultWindow, RunRecord, Sample};
+use crate::words::seconds;
 
 /// Samples closer together than this share of the run are drawn as one column.
 const COLUMNS: f64 = 1000.0;
@@ -23,7 +23,7 @@ pub struct Band<'a> {
 }
 
 pub struct Series {
-    pub name: &'static str,
+    pub name: String,
     /// A class of the style sheet.
     pub style: &'static str,
     pub path: String,
@@ -35,16 +35,32 @@ pub struct Chart {
     pub levels: Vec<Tick>,
 }
 
+/// Charts over one time axis.
+pub struct Plots<'a> {
+    pub charts: Vec<Chart>,
+    pub times: Vec<Tick>,
+    /// The fault windows, with overlaps joined.
+    pub shades: Vec<Band<'a>>,
+    /// When checks failed.
+    pub marks: Vec<Tick>,
+}
+
+type Reading = fn(&Sample) -> f64;
+
+fn sampled(run: &RunRecord, value: Reading) -> Vec<(f64, f64)> {
+    run.samples.iter().map(|it| (it.at, value(it))).collect()
+}
+
 /// A name, a style, and values that each hold from their time until the next.
-type Steps = (&'static str, &'static str, Vec<(f64, f64)>);
+type Steps<'a> = (&'a str, &'static str, Vec<(f64, f64)>);
 
 pub struct TimeAxis {
     duration: f64,
 }
 
 impl TimeAxis {
-    pub fn of(run: &RunRecord) -> Self {
-        Self { duration: run.duration.max(1.0) }
+    pub fn of(runs: &[&RunRecord]) -> Self {
+        Self { duration: runs.iter().map(|run| run.duration).fold(1.0, f64::max) }
     }
 
     fn position(&self, time: f64) -> f64 {
@@ -58,11 +74,11 @@ impl TimeAxis {
         step.unwrap_or((shortest / 86_400.0).ceil() * 86_400.0)
     }
 
-    pub fn tick(&self, time: f64) -> Tick {
+    fn tick(&self, time: f64) -> Tick {
         Tick { position: self.position(time), label: seconds(time) }
     }
 
-    pub fn ticks(&self) -> Vec<Tick> {
+    fn ticks(&self) -> Vec<Tick> {
         let times = (0..).map(|index| f64::from(index) * self.interval(8.0));
         times.take_while(|&time| time <= self.duration).map(|time| self.tick(time)).collect()
     }
@@ -72,7 +88,7 @@ impl TimeAxis {
         Band { left, width: (self.position(fault.to) - left).max(0.0), fault }
     }
 
-    pub fn shades<'a>(&self, faults: &'a [FaultWindow]) -> Vec<Band<'a>> {
+    fn shades<'a>(&self, faults: &'a [FaultWindow]) -> Vec<Band<'a>> {
         let bands = faults.iter().map(|fault| self.band(fault)).sorted_by(|a, b| a.left.total_cmp(&b.left));
         let join = |first: Band<'a>, next: Band<'a>| {
             if next.left > first.left + first.width {
@@ -83,9 +99,32 @@ impl TimeAxis {
         bands.coalesce(join).collect()
     }
 
-    pub fn charts(&self, run: &RunRecord) -> Vec<Chart> {
-        let sampled =
-            |value: fn(&Sample) -> f64| run.samples.iter().map(|it| (it.at, value(it))).collect_vec();
+    pub fn plots<'a>(&self, run: &'a RunRecord) -> Plots<'a> {
+        let marks = run.failures().map(|check| self.tick(check.at)).collect();
+        Plots { charts: self.charts(run), times: self.ticks(), shades: self.shades(&run.faults), marks }
+    }
+
+    /// Each chart has a line for each run. The faults are those of the first.
+    pub fn plots_of_both<'a>(&self, runs: [&'a RunRecord; 2], names: &[String; 2]) -> Plots<'a> {
+        let readings: [(&str, bool, Reading); 3] = [
+            ("Pending pods", false, |it| it.pending_pods as f64),
+            ("Ready nodes", false, |it| it.ready_nodes as f64),
+            ("Cost per hour", true, |it| it.cost_per_hour),
+        ];
+        let chart = |(title, is_money, value)| {
+            let sides = itertools::izip!(names, ["blue area", "orange dashed"], runs);
+            self.chart(
+                title,
+                is_money,
+                sides.map(|(name, style, run)| (&**name, style, sampled(run, value))).collect(),
+            )
+        };
+        let (times, shades) = (self.ticks(), self.shades(&runs[0].faults));
+        Plots { charts: readings.map(chart).into(), times, shades, marks: Vec::new() }
+    }
+
+    fn charts(&self, run: &RunRecord) -> Vec<Chart> {
+        let sampled = |value: Reading| sampled(run, value);
         let pending = ("pending", "orange area", sampled(|it| it.pending_pods as f64));
         let claims = ("claims", "grey dashed", sampled(|it| it.claims as f64));
         let instances = ("instances", "orange", sampled(|it| it.instances as f64));
@@ -99,7 +138,8 @@ impl TimeAxis {
         }
         let interval = self.interval(120.0);
         let counted = |only_errors: bool| {
-            let calls = counted_calls(run).filter(|call| !only_errors || call.error.is_some());
+            let calls =
+                run.calls.iter().filter(|call| if only_errors { call.failed() } else { call.counts() });
             let counts = calls.counts_by(|call| (call.at / interval) as u32);
             let count =
                 |index| (f64::from(index) * interval, counts.get(&index).copied().unwrap_or(0) as f64);
@@ -122,8 +162,11 @@ impl TimeAxis {
             let label = if is_money { format!("${value:.2}") } else { format!("{value:.0}") };
             Tick { position: f64::from(index) / steps * 100.0, label }
         };
-        let draw =
-            |(name, style, points): Steps| Series { name, style, path: self.path(&points, steps * step) };
+        let draw = |(name, style, points): Steps| Series {
+            name: name.to_owned(),
+            style,
+            path: self.path(&points, steps * step),
+        };
         Chart {
             title: title.into(),
             levels: (0..=steps as u32).map(level).collect(),

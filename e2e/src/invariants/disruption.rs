@@ -26,7 +26,7 @@ pub fn broken_promises(evidence: &Evidence) -> Vec<Finding> {
         cluster: Cluster::default(),
         by_instance: BTreeMap::new(),
         leaving: BTreeMap::new(),
-        shrunk: Vec::new(),
+        sizes: BTreeMap::new(),
         former_pools: Vec::new(),
         findings: Vec::new(),
     };
@@ -49,11 +49,19 @@ struct Replay<'a> {
     by_instance: BTreeMap<(Kind, &'a str), &'a Arc<Object>>,
     /// The claims that are being disrupted by choice, by provider id.
     leaving: BTreeMap<&'a str, &'a Arc<Object>>,
-    /// When each pool lost an initialized claim.
-    shrunk: Vec<(f64, &'a str)>,
+    /// By pool.
+    sizes: BTreeMap<&'a str, PoolSize>,
     /// Pools as they were, and when they changed.
     former_pools: Vec<(f64, Arc<Object>)>,
     findings: Vec<Finding>,
+}
+
+#[derive(Default)]
+struct PoolSize {
+    /// Its claims that are initialized.
+    initialized: usize,
+    /// When it lost one of those.
+    losses: Vec<f64>,
 }
 
 impl<'a> Replay<'a> {
@@ -75,6 +83,13 @@ impl<'a> Replay<'a> {
 
     fn machine_changed(&mut self, change: &'a Change, before: Option<&Object>) {
         let Change { at, object, gone, .. } = change;
+        if let Some(pool) = object.pool().filter(|_| object.kind == Kind::Claim) {
+            let size = self.sizes.entry(pool).or_default();
+            size.initialized += usize::from(object.is("Initialized") && !gone);
+            size.initialized =
+                size.initialized.saturating_sub(before.is_some_and(|it| it.is("Initialized")).into());
+            size.losses.extend((*gone && object.is("Initialized")).then_some(at));
+        }
         let Some(id) = object.provider_id.as_deref() else { return };
         self.by_instance.insert((object.kind, id), object);
         let [node, claim] = [Kind::Node, Kind::Claim].map(|kind| self.by_instance.get(&(kind, id)).copied());
@@ -103,8 +118,6 @@ impl<'a> Replay<'a> {
         }
         if *gone {
             self.by_instance.remove(&(object.kind, id));
-            let counted = object.kind == Kind::Claim && object.is("Initialized");
-            self.shrunk.extend(object.pool().filter(|_| counted).map(|pool| (*at, pool)));
         }
     }
 
@@ -146,15 +159,9 @@ impl<'a> Replay<'a> {
         let Some(pool) = claim.pool().and_then(|name| self.cluster.pool(name)) else { return };
         let in_pool = |other: &Object| other.pool() == claim.pool();
         let recent = |when: f64| when >= at - STALE;
-        let nodes =
-            self.cluster.all(Kind::Claim).filter(|other| in_pool(other) && other.is("Initialized")).count()
-                + self
-                    .shrunk
-                    .iter()
-                    .rev()
-                    .take_while(|(when, _)| recent(*when))
-                    .filter(|(_, name)| *name == pool.name)
-                    .count();
+        let nodes = self.sizes.get(pool.name.as_str()).map_or(0, |PoolSize { initialized, losses }| {
+            initialized + losses.len() - losses.partition_point(|when| !recent(*when))
+        });
         let former =
             self.former_pools.iter().filter(|(when, former)| recent(*when) && former.name == pool.name);
         let reason = self.stated_reason(at, claim);
@@ -165,6 +172,9 @@ impl<'a> Replay<'a> {
             })
             .max()
             .unwrap_or_default();
+        if self.leaving.len() <= allowed {
+            return;
+        }
         let leaving = self.leaving.values().filter(|other| in_pool(other)).count();
         if leaving > allowed {
             let detail = format!(
@@ -181,14 +191,15 @@ impl<'a> Replay<'a> {
         else {
             return;
         };
-        let rolling_out =
+        let rolling_out = || {
             self.evidence.meddling.writes.iter().any(|when| (*when..when + ROLLOUT).contains(&at))
-                || self.cluster.all(Kind::Pod).any(|other| is_another_revision(other, pod));
+                || self.cluster.all(Kind::Pod).any(|other| is_another_revision(other, pod))
+        };
         let preempted = pod.is("DisruptionTarget") && !pod.is_evicted();
         if pod.is_evicted() {
             // The API server has held the eviction to the pod's PodDisruptionBudgets.
             self.judge(at, pod, claim, "evicted", false);
-        } else if !rolling_out && !preempted && pod.state() != State::Finished && !has_deadline(claim) {
+        } else if !preempted && !rolling_out() && pod.state() != State::Finished && !has_deadline(claim) {
             self.judge(at, pod, claim, "deleted without an eviction", true);
         }
     }
@@ -204,8 +215,7 @@ impl<'a> Replay<'a> {
     }
 
     fn workloads_on(&self, node: &Object) -> impl Iterator<Item = &Arc<Object>> {
-        let pods = self.cluster.all(Kind::Pod);
-        pods.filter(|pod| pod.node.as_ref() == Some(&node.name) && pod.is_running_workload())
+        self.cluster.on(Kind::Pod, &node.name).filter(|pod| pod.is_running_workload())
     }
 
     fn judge(&mut self, at: f64, pod: &Object, claim: &Object, fate: &str, past_budgets: bool) {

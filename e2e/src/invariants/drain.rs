@@ -30,9 +30,8 @@ pub fn undrained(evidence: &Evidence) -> Vec<Finding> {
             cluster.apply(change);
         }
         let Some(node) = node_to_drain(evidence, &cluster, machine, at) else { continue };
-        let lost = cluster.all(Kind::Pod).find(|pod| {
-            pod.node.as_deref() == Some(node)
-                && pod.is_running_workload()
+        let lost = cluster.on(Kind::Pod, node).find(|pod| {
+            pod.is_running_workload()
                 && running_since.get(pod.uid.as_str()).is_some_and(|since| since + SETTLED < at)
         });
         findings.extend(lost.map(|pod| {
@@ -50,8 +49,7 @@ fn node_to_drain<'a>(
     machine: &Machine,
     at: f64,
 ) -> Option<&'a str> {
-    let of_machine =
-        |kind| cluster.all(kind).find(|it| it.provider_id.as_ref() == Some(&machine.provider_id));
+    let of_machine = |kind| cluster.on(kind, &machine.provider_id).next();
     let node = of_machine(Kind::Node)?;
     let is_down = !node.is("Ready") && evidence.meddling.first_strike.is_some_and(|when| when <= at);
     let is_excused = match of_machine(Kind::Claim) {

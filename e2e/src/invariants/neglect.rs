@@ -5,15 +5,14 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::Value;
-use tenon_provider_api::labels::{ARCH, CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, OS, ZONE};
-use tenon_provider_api::resources::{CPU, MEMORY, NODES, parse_amount};
-use tenon_provider_fake::Launchable;
-use tenon_provider_fake::world::Architecture;
+use tenon_provider_api::resources::{CPU, MEMORY, NODES, PODS, parse_amount};
+use tenon_provider_fake::{Offering, Requirement};
 
 use super::{Finding, Invariant};
-use crate::objects::text;
-use crate::observe::{Change, Cluster, Kind, Machine, Object, quantity};
+use crate::json::Json;
+use crate::observe::{Change, Cluster, Kind, Machine, Object, Shape, Template, quantity};
 use crate::scenario::Labels;
 
 /// How long a pod may wait, in seconds.
@@ -41,6 +40,11 @@ impl Neglect {
         }
     }
 
+    /// Stands for a look at a cluster in which no pod waits.
+    pub fn rest(&mut self) {
+        self.since.clear();
+    }
+
     /// `launchable` is empty while the scenario keeps the controller from launching.
     pub fn look(
         &mut self,
@@ -48,7 +52,7 @@ impl Neglect {
         cluster: &Cluster,
         machines: &[Machine],
         unschedulable: &[Labels],
-        launchable: impl FnOnce() -> Vec<Launchable>,
+        launchable: impl FnOnce() -> Vec<Offering>,
     ) {
         if at < self.next_look {
             return;
@@ -69,20 +73,21 @@ impl Neglect {
             return;
         }
         let launchable = launchable();
-        let options: Vec<_> =
-            cluster.all(Kind::Pool).flat_map(|pool| options(cluster, pool, &launchable)).collect();
+        let templates: Vec<_> = cluster.all(Kind::Pool).map(|pool| Template::of(pool)).collect();
+        let options: Vec<_> = templates.iter().flat_map(|it| options(cluster, it, &launchable)).collect();
         for pod in pods {
-            let Some(wish) = Wish::of(&pod.spec) else { continue };
-            let Some(option) = options.iter().find(|option| wish.suits(option)) else { continue };
+            let Some(shape) = pod.shape.as_ref().filter(|shape| shape.is_plain) else { continue };
+            let Some(option) = options.iter().find(|option| option.holds(shape)) else { continue };
             let since = *earlier.get(&pod.uid).unwrap_or(&at);
             self.since.insert(pod.uid.clone(), since);
             if at - since >= PATIENCE && self.findings.is_empty() {
-                let Launchable { instance_type, zone, capacity_type } = option.offering;
+                let (pool, Offering { instance_type, zone, capacity_type }) =
+                    (option.template.pool, option.offering);
                 let detail = format!(
                     "{} waited {PATIENCE} s, while {} could launch {capacity_type} {} in {zone}",
-                    pod.id, option.pool.id, instance_type.name
+                    pod.id, pool.id, instance_type.name
                 );
-                self.findings.push(Invariant::PodsGetNodes.finding(at, detail, &[&pod.id, &option.pool.id]));
+                self.findings.push(Invariant::PodsGetNodes.finding(at, detail, &[&pod.id, &pool.id]));
             }
         }
     }
@@ -90,31 +95,25 @@ impl Neglect {
 
 /// A node that a pool could launch.
 struct NodeOption<'a> {
-    pool: &'a Object,
-    offering: &'a Launchable,
+    template: &'a Template<'a>,
+    offering: &'a Offering,
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    map.as_object().into_iter().flatten()
-}
-
-fn options<'a>(cluster: &Cluster, pool: &'a Object, launchable: &'a [Launchable]) -> Vec<NodeOption<'a>> {
-    let spec = &pool.spec["template"]["spec"];
-    let class = cluster.all(Kind::NodeClass).find(|class| class.name == text(spec, "/nodeClassRef/name"));
+fn options<'a>(cluster: &Cluster, template: &'a Template, launchable: &'a [Offering]) -> Vec<NodeOption<'a>> {
+    let pool = template.pool;
+    let class = cluster.all(Kind::NodeClass).find(|class| class.name == template.class());
     let is_plain =
         |class: &Object| ["placementGroupSelector", "kubelet"].iter().all(|it| class.spec[it].is_null());
     let Some(class) = class.filter(|class| class.is("Ready") && is_plain(class)) else { return Vec::new() };
-    if !pool.is("Ready") || pool.deleting || !pool.spec["replicas"].is_null() {
+    let has_min_values =
+        pool.spec["template"]["spec"]["requirements"].items().iter().any(|it| !it["minValues"].is_null());
+    if !pool.is("Ready") || pool.deleting || !pool.spec["replicas"].is_null() || has_min_values {
         return Vec::new();
     }
     let staying =
         || cluster.all(Kind::Claim).filter(|claim| claim.pool() == Some(&pool.name) && !claim.deleting);
     let amount = |resource: &str, text: &str| parse_amount(resource, text).unwrap_or(0);
-    let left = entries(&pool.spec["limits"]).map(|(resource, limit)| {
+    let left = pool.spec["limits"].as_object().into_iter().flatten().map(|(resource, limit)| {
         let used = staying().map(|claim| match resource.as_str() {
             NODES => 1,
             _ => claim.capacity.get(resource).map_or(0, |text| amount(resource, text)),
@@ -122,18 +121,22 @@ fn options<'a>(cluster: &Cluster, pool: &'a Object, launchable: &'a [Launchable]
         (resource, amount(resource, &quantity(limit)) - used.sum::<i64>())
     });
     let left: Vec<_> = left.collect();
+    let requirements =
+        |image: &Value| Vec::<Requirement>::deserialize(&image["requirements"]).unwrap_or_default();
+    let images: Vec<_> = class.status["amis"].items().iter().map(requirements).collect();
     let is_allowed = |option: &NodeOption| {
-        let kind = &option.offering.instance_type;
+        let (offering, kind) = (option.offering, &option.offering.instance_type);
+        let is_met = |it: &Requirement| {
+            it.operator == "DoesNotExist" || it.verdict(&template.label(offering, &it.key)) == Some(true)
+        };
         kind.price.is_some()
             && (kind.gpu.is_none() && kind.neuron.is_none() && kind.ena && kind.hypervisor.is_some())
-            && items(&class.status["subnets"]).any(|subnet| subnet["zone"] == option.offering.zone)
-            && items(&class.status["amis"]).any(|image| {
-                items(&image["requirements"]).all(|it| it["operator"] == "DoesNotExist" || option.meets(it))
-            })
-            && items(&spec["requirements"]).all(|it| it["minValues"].is_null() && option.meets(it))
+            && class.status["subnets"].items().iter().any(|subnet| subnet["zone"] == offering.zone)
+            && images.iter().any(|requirements| requirements.iter().all(is_met))
+            && template.allows(offering, false)
             && left.iter().all(|(resource, left)| option.amount(resource).is_some_and(|it| it <= *left))
     };
-    launchable.iter().map(|offering| NodeOption { pool, offering }).filter(is_allowed).collect()
+    launchable.iter().map(|offering| NodeOption { template, offering }).filter(is_allowed).collect()
 }
 
 impl NodeOption<'_> {
@@ -147,84 +150,9 @@ impl NodeOption<'_> {
         }
     }
 
-    /// `None` for a label that is not known here.
-    fn label(&self, key: &str) -> Option<&str> {
-        let Launchable { instance_type: kind, zone, capacity_type } = self.offering;
-        let (category, rest) = kind.name.split_at(kind.name.find(|it: char| it.is_ascii_digit())?);
-        Some(match (key, kind.architecture) {
-            (ARCH, Architecture::X86_64) => "amd64",
-            (ARCH, Architecture::Arm64) => "arm64",
-            (OS, _) => "linux",
-            (ZONE, _) => zone,
-            (CAPACITY_TYPE, _) if *capacity_type == tenon_provider_fake::CapacityType::Spot => "spot",
-            (CAPACITY_TYPE, _) => "on-demand",
-            (INSTANCE_TYPE, _) => &kind.name,
-            (NODE_POOL, _) => &self.pool.name,
-            ("karpenter.k8s.aws/instance-category", _) => category,
-            ("karpenter.k8s.aws/instance-family", _) => kind.name.split('.').next()?,
-            ("karpenter.k8s.aws/instance-generation", _) => &rest[..1],
-            _ => self.pool.spec["template"]["metadata"]["labels"][key].as_str()?,
-        })
-    }
-
-    fn meets(&self, requirement: &Value) -> bool {
-        let Some(label) = self.label(text(requirement, "/key")) else { return false };
-        let is_listed = items(&requirement["values"]).any(|value| value == label);
-        let numbers = label.parse::<i64>().ok().zip(text(requirement, "/values/0").parse::<i64>().ok());
-        match text(requirement, "/operator") {
-            "In" => is_listed,
-            "NotIn" => !is_listed,
-            "Exists" => true,
-            "Gt" => numbers.is_some_and(|(label, bound)| label > bound),
-            "Lt" => numbers.is_some_and(|(label, bound)| label < bound),
-            _ => false,
-        }
-    }
-}
-
-/// What a plain pod asks for.
-struct Wish<'a> {
-    spec: &'a Value,
-    requests: BTreeMap<&'a String, i64>,
-}
-
-impl<'a> Wish<'a> {
-    fn of(spec: &'a Value) -> Option<Self> {
-        let rules = [
-            "affinity",
-            "topologySpreadConstraints",
-            "initContainers",
-            "overhead",
-            "resourceClaims",
-            "resources",
-            "schedulingGates",
-        ];
-        let is_plain = rules.iter().all(|rule| spec[rule].is_null())
-            && items(&spec["volumes"])
-                .all(|it| it["persistentVolumeClaim"].is_null() && it["ephemeral"].is_null());
-        let mut requests = BTreeMap::new();
-        for container in items(&spec["containers"]) {
-            for (resource, amount) in entries(&container["resources"]["requests"]) {
-                *requests.entry(resource).or_default() += parse_amount(resource, &quantity(amount)).ok()?;
-            }
-        }
-        let mut ports = items(&spec["containers"]).flat_map(|container| items(&container["ports"]));
-        (is_plain && ports.all(|port| port["hostPort"].is_null())).then_some(Self { spec, requests })
-    }
-
-    fn suits(&self, option: &NodeOption) -> bool {
-        let is_tolerated = |taint: &Value| {
-            let tolerates = |it: &Value| {
-                it["key"] == taint["key"]
-                    && (it["effect"].is_null() || it["effect"] == taint["effect"])
-                    && (it["operator"] == "Exists" || it["value"] == taint["value"])
-            };
-            items(&self.spec["tolerations"]).any(tolerates)
-        };
-        self.requests
-            .iter()
-            .all(|(resource, amount)| option.amount(resource).is_some_and(|it| it / 2 >= *amount))
-            && entries(&self.spec["nodeSelector"]).all(|(key, value)| option.label(key) == value.as_str())
-            && items(&option.pool.spec["template"]["spec"]["taints"]).all(is_tolerated)
+    fn holds(&self, shape: &Shape) -> bool {
+        let mut requests = shape.requests.iter().filter(|(resource, _)| *resource != PODS);
+        requests.all(|(resource, amount)| self.amount(resource).is_some_and(|it| it / 2 >= amount))
+            && shape.suits(|key| self.template.label(self.offering, key), &self.template.taints, false)
     }
 }

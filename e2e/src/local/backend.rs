@@ -44,6 +44,10 @@ impl Backend for LocalBackend {
         "local"
     }
 
+    fn controller(&self) -> String {
+        self.command.name.clone()
+    }
+
     fn supports(&self, need: Need) -> bool {
         self.command.cloud != CloudAccess::Own || !matches!(need, Need::FakeCloud | Need::WebIdentity)
     }
@@ -84,7 +88,7 @@ impl Sandbox {
             CloudAccess::Own => None,
             _ => Some(cloud::builder(scenario, seed).start().await?),
         };
-        let cluster = LocalCluster::with_crds(&command.crds).await?;
+        let cluster = LocalCluster::under(scenario.profile, &command.crds).await?;
         let options = || KubeletOptions { volumes: true, ..KubeletOptions::default() };
         let cloud = fake.map(|fake| ServedCloud {
             port: fake.address().port(),
@@ -164,6 +168,11 @@ impl Sandbox {
     /// The first replica's log.
     pub fn controller_log(&self) -> Option<PathBuf> {
         Some(self.slots.lock().first()?.log_path(self.cluster.folder()))
+    }
+
+    /// The port on which the first replica serves its metrics.
+    pub fn metrics_port(&self) -> Option<u16> {
+        Some(self.slots.lock().first()?.ports.metrics)
     }
 
     /// The first replica's process.

@@ -11,6 +11,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tenon_provider_fake::Profile;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::binaries;
@@ -85,13 +86,22 @@ impl LocalCluster {
     /// Installs the CRDs before kube-controller-manager starts. Its garbage collector would take
     /// up to 30 s to notice later ones.
     pub async fn with_crds(crds: &[Value]) -> Result<Self> {
+        Self::under(Profile::Instant, crds).await
+    }
+
+    /// Under `production`, the scheduler and the controller manager keep their stock request rates.
+    pub(crate) async fn under(profile: Profile, crds: &[Value]) -> Result<Self> {
         for program in binaries::CONTROL_PLANE {
             binaries::find(program).await?;
         }
-        Self::launched_by(Box::new(ChildProcesses), crds).await
+        Self::launched_by(Box::new(ChildProcesses), profile, crds).await
     }
 
-    pub(crate) async fn launched_by(launcher: Box<dyn Launcher>, crds: &[Value]) -> Result<Self> {
+    pub(crate) async fn launched_by(
+        launcher: Box<dyn Launcher>,
+        profile: Profile,
+        crds: &[Value],
+    ) -> Result<Self> {
         let supervisor = Supervisor::new()?;
         let access = Access::create(supervisor.folder())?;
         let kubeconfig = access.kubeconfig(&access.admin_token);
@@ -104,7 +114,7 @@ impl LocalCluster {
         cluster.await_ready("/api/v1/namespaces/default").await?;
         Objects::new(cluster.client(), &[]).apply(crds).await?;
         let mut shared = vec!["--kubeconfig=kubeconfig", "--leader-elect=false", "--secure-port=0"];
-        if std::env::var_os("TENON_STOCK_QPS").is_none() {
+        if profile != Profile::Production && std::env::var_os("TENON_STOCK_QPS").is_none() {
             shared.extend(["--kube-api-qps=1000", "--kube-api-burst=2000"]);
         }
         cluster.spawn("kube-scheduler", &shared).await?;

@@ -15,6 +15,8 @@ use super::process::{Process, free_port};
 /// It is configured through Karpenter's variables, and inherits only `PATH`.
 #[derive(Clone, Debug)]
 pub struct ControllerCommand {
+    /// What reports call it.
+    pub name: String,
     pub program: PathBuf,
     pub args: Vec<String>,
     /// A scenario's own settings override these.
@@ -40,6 +42,7 @@ impl ControllerCommand {
     /// `tenon controller`.
     pub fn tenon(program: impl Into<PathBuf>, crds: Vec<Value>) -> Self {
         Self {
+            name: "tenon".to_owned(),
             args: vec!["controller".to_owned()],
             cloud: CloudAccess::FakeByName,
             ..Self::other(program, crds)
@@ -48,13 +51,20 @@ impl ControllerCommand {
 
     /// Stock Karpenter for AWS. It listens on every interface.
     pub fn karpenter(program: impl Into<PathBuf>, crds: Vec<Value>) -> Self {
-        Self { cloud: CloudAccess::FakeByAddress, admin: true, ..Self::other(program, crds) }
+        Self {
+            name: "karpenter".to_owned(),
+            cloud: CloudAccess::FakeByAddress,
+            admin: true,
+            ..Self::other(program, crds)
+        }
     }
 
     /// Another provider's controller.
     pub fn other(program: impl Into<PathBuf>, crds: Vec<Value>) -> Self {
         let (args, env) = Default::default();
-        Self { program: program.into(), args, env, crds, cloud: CloudAccess::Own, admin: false }
+        let program: PathBuf = program.into();
+        let name = program.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Self { name, program, args, env, crds, cloud: CloudAccess::Own, admin: false }
     }
 }
 

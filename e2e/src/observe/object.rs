@@ -1,13 +1,16 @@
 //! What the runner keeps of a Kubernetes object or an instance.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use kube::api::DynamicObject;
+use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::Value;
 use tenon_provider_api::labels::NODE_POOL;
-use tenon_provider_fake::{Instance, Terminator};
+use tenon_provider_fake::{FaultId, Instance, Terminator};
 
+use super::workload::workload_of;
+use super::{Replicas, Shape};
 use crate::objects::text;
 use crate::scenario::{Labels, State};
 
@@ -22,6 +25,8 @@ pub enum Kind {
     Pool,
     NodeClass,
     DisruptionBudget,
+    /// A Deployment, StatefulSet or DaemonSet.
+    Workload,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,7 +54,13 @@ pub struct Object {
     pub daemon: bool,
     /// Tolerates the taint of a disrupted node, so a drain leaves it alone.
     pub stays_in_drain: bool,
-    /// Null for nodes, and for pods that have a node.
+    /// The id of a pod's workload.
+    pub workload: String,
+    /// Of a pod, or of a DaemonSet's pods.
+    pub shape: Option<Arc<Shape>>,
+    /// Of a Deployment or a StatefulSet.
+    pub replicas: Option<Replicas>,
+    /// Null for nodes and workloads, and for a pod once it has its shape.
     pub spec: Value,
     /// Null but for a node class.
     pub status: Value,
@@ -71,7 +82,11 @@ pub fn object_id(kind: &str, namespace: &str, name: &str) -> String {
 
 impl Object {
     pub fn new(kind: Kind, kind_name: &str, object: DynamicObject) -> Self {
-        let (meta, data) = (object.metadata, object.data);
+        let (meta, mut data) = (object.metadata, object.data);
+        if kind == Kind::Workload {
+            return Self::workload(kind_name, meta, &data["spec"]);
+        }
+        let workload = if kind == Kind::Pod { workload_of(&meta) } else { String::new() };
         let items = |pointer| data.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
         let optional = |pointer| Some(text(&data, pointer).to_owned()).filter(|text| !text.is_empty());
         let (name, namespace) = (meta.name.unwrap_or_default(), meta.namespace.unwrap_or_default());
@@ -106,9 +121,29 @@ impl Object {
                 ["", DISRUPTED_TAINT].contains(&text(toleration, "/key"))
                     && ["", "NoSchedule"].contains(&text(toleration, "/effect"))
             }),
-            spec: if kind == Kind::Node || node.is_some() { Value::Null } else { data["spec"].clone() },
             status: if kind == Kind::NodeClass { data["status"].clone() } else { Value::Null },
+            spec: if kind == Kind::Node { Value::Null } else { data["spec"].take() },
             node,
+            workload,
+            shape: None,
+            replicas: None,
+        }
+    }
+
+    /// Leaves the status out, so that only a change of the spec is a change.
+    fn workload(kind_name: &str, meta: ObjectMeta, spec: &Value) -> Self {
+        let (name, namespace) = (meta.name.unwrap_or_default(), meta.namespace.unwrap_or_default());
+        let shape = || Shape::of(&spec["template"]["spec"], &Labels::new(), "").into();
+        Self {
+            kind: Kind::Workload,
+            id: object_id(kind_name, &namespace, &name),
+            uid: meta.uid.unwrap_or_default(),
+            name,
+            namespace,
+            deleting: meta.deletion_timestamp.is_some(),
+            shape: (kind_name == "DaemonSet").then(shape),
+            replicas: Replicas::of(kind_name, spec),
+            ..Self::default()
         }
     }
 
@@ -119,6 +154,12 @@ impl Object {
 
     pub fn is(&self, condition: &str) -> bool {
         self.condition(condition).is_some()
+    }
+
+    /// The message of a condition that does not hold. `Ready` only sums the others up, so it comes last.
+    pub fn problem(&self) -> Option<&str> {
+        let unmet = self.conditions.iter().filter(|it| !it.holds && !it.message.is_empty());
+        unmet.min_by_key(|it| it.kind == "Ready").map(|it| it.message.as_str())
     }
 
     pub fn state(&self) -> State {
@@ -188,6 +229,8 @@ pub struct Machine {
     pub warned: Option<f64>,
     pub ended: Option<f64>,
     pub ended_by_client: bool,
+    /// Those that flawed it, struck it or set its price.
+    pub faults: Vec<FaultId>,
 }
 
 impl Machine {
@@ -212,6 +255,7 @@ impl Machine {
             warned: instance.warned_at.map(at),
             ended: instance.terminated_at.map(at),
             ended_by_client: instance.terminated_by == Some(Terminator::Client),
+            faults: instance.faults.clone(),
         }
     }
 

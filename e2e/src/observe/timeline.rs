@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Change, Cluster, Kind, Machine, Object};
+use super::{Change, Cluster, Kind, Machine, Machines, Object};
 use crate::record::{Event, EventSource, PodWait, Sample};
 use crate::scenario::{Labels, State};
 
@@ -69,13 +69,11 @@ impl Timeline {
             self.counts.push(sample);
         }
 
-        if object.kind == Kind::Pod && !object.daemon {
-            if object.is_unschedulable() && !self.waiting.contains_key(&object.uid) {
-                self.waiting.insert(object.uid.clone(), self.waits.len());
-                self.waits.push(PodWait { pod: object.id.clone(), at: *at, seconds: None });
-            } else if let Some(index) = object.node.as_ref().and_then(|_| self.waiting.remove(&object.uid)) {
-                self.waits[index].seconds = Some(at - self.waits[index].at);
-            }
+        if object.kind == Kind::Pod
+            && !object.daemon
+            && !crate::kind::brings(&object.namespace, &object.labels)
+        {
+            self.note_wait(change);
         }
 
         let mut news = news(change, before);
@@ -86,6 +84,22 @@ impl Timeline {
             let (at, source, object) = (*at, EventSource::Watch, object.id.clone());
             self.events.push(Event { at, source, object, reason, message, warning: false });
         }
+    }
+
+    fn note_wait(&mut self, Change { at, object: pod, gone, .. }: &Change) {
+        let is_over = *gone || pod.deleting || pod.node.is_some();
+        if !is_over && pod.is_unschedulable() && !self.waiting.contains_key(&pod.uid) {
+            self.waiting.insert(pod.uid.clone(), self.waits.len());
+            let (pod, workload) = (pod.id.clone(), pod.workload.clone());
+            self.waits.push(PodWait { pod, workload, at: *at, seconds: None, until: None });
+        } else if is_over && let Some(index) = self.waiting.remove(&pod.uid) {
+            let wait = &mut self.waits[index];
+            (wait.seconds, wait.until) = (pod.node.as_ref().map(|_| at - wait.at), Some(*at));
+        }
+    }
+
+    pub fn any_pod_is_pending(&self) -> bool {
+        self.counts(0.0).pending_pods > 0
     }
 
     /// The evicted pod that this one replaces: the earliest with its labels, if it is new.
@@ -102,10 +116,8 @@ impl Timeline {
         Sample { at, ..self.counts.last().copied().unwrap_or_default() }
     }
 
-    pub fn now(&self, at: f64, machines: &[Machine]) -> Sample {
-        let live = || machines.iter().filter(|machine| machine.is_live());
-        let cost_per_hour = live().fold(0.0, |cost, machine| cost + machine.price_per_hour);
-        Sample { instances: live().count(), cost_per_hour, ..self.counts(at) }
+    pub fn now(&self, at: f64, machines: &Machines) -> Sample {
+        Sample { instances: machines.live, cost_per_hour: machines.cost_per_hour, ..self.counts(at) }
     }
 
     pub fn samples(&self, machines: &[Machine], duration: f64) -> Vec<Sample> {
@@ -165,7 +177,7 @@ fn news(change: &Change, before: Option<&Object>) -> Vec<(String, String)> {
             news.push((reason.to_owned(), message.to_owned()));
         }
     };
-    if object.kind == Kind::Pod {
+    if matches!(object.kind, Kind::Pod | Kind::Workload) {
         tell(began(Object::is_evicted), "Evicted", object.node.as_deref().unwrap_or_default());
         return news;
     }

@@ -20,6 +20,8 @@ pub enum Sighting {
     /// A list has ended. Any other object of its kind went away while the watch was down.
     Listed {
         kind: Kind,
+        /// What the ids of its kind start with.
+        prefix: String,
         ids: BTreeSet<String>,
     },
     /// Its time is still to be filled in.
@@ -37,6 +39,7 @@ pub fn watch(client: &kube::Client, objects: &Objects) -> (BoxStream<'static, Si
             "NodeClaim" => Kind::Claim,
             "NodePool" => Kind::Pool,
             "PodDisruptionBudget" => Kind::DisruptionBudget,
+            "Deployment" | "StatefulSet" | "DaemonSet" => Kind::Workload,
             name if name.ends_with("NodeClass") => Kind::NodeClass,
             "Event" => {
                 streams.push(raw(client, resource).filter_map(async |change| event(change)).boxed());
@@ -77,7 +80,13 @@ fn sighting(
             listed.clear();
             return None;
         }
-        Event::InitDone => return Some(Sighting::Listed { kind, ids: std::mem::take(listed) }),
+        Event::InitDone => {
+            return Some(Sighting::Listed {
+                kind,
+                prefix: object_id(name, "", ""),
+                ids: std::mem::take(listed),
+            });
+        }
         Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => object,
     };
     let version = object.metadata.resource_version.as_ref().and_then(|version| version.parse().ok());
@@ -91,9 +100,11 @@ fn sighting(
 fn event(change: Event<DynamicObject>) -> Option<Sighting> {
     let (Event::InitApply(event) | Event::Apply(event)) = change else { return None };
     let field = |pointer| text(&event.data, pointer);
+    let is_schedulers =
+        [field("/reportingComponent"), field("/source/component")].contains(&"default-scheduler");
     Some(Sighting::Event(record::Event {
         at: 0.0,
-        source: record::EventSource::Kubernetes,
+        source: if is_schedulers { record::EventSource::Scheduler } else { record::EventSource::Kubernetes },
         object: object_id(
             field("/involvedObject/kind"),
             field("/involvedObject/namespace"),

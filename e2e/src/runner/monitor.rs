@@ -8,16 +8,18 @@ use anyhow::{Context, Result};
 use futures::stream::{BoxStream, StreamExt};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::observed::{Observed, Source, has_crashed};
+use super::calls::JournalReader;
+use super::conditions::Source;
+use super::observed::{Observed, has_crashed};
 use super::{Progress, Update};
 use crate::api_faults::ApiFaults;
 use crate::cloud::CloudControl;
 use crate::harness::{CLUSTER_NAME, Environment, ReplicaState};
 use crate::invariants::Invariant;
 use crate::observe::{Machine, Sighting};
-use crate::record::{CallRecord, LogLine, Sample};
+use crate::record::{LogLine, Sample};
 use crate::scenario::{Condition, Labels, ProbePath, Scenario};
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
@@ -42,14 +44,13 @@ pub struct Monitor<'a> {
 
 #[derive(Default)]
 struct CloudCursor {
-    sequence: u64,
-    cost: Option<f64>,
+    journal: JournalReader,
+    revision: u64,
 }
 
 impl<'a> Monitor<'a> {
     pub fn new(environment: &'a dyn Environment, scenario: &'a Scenario, progress: &'a dyn Progress) -> Self {
-        let conditions = scenario.all_steps().into_iter().flat_map(|step| step.conditions());
-        let asked = conditions.filter_map(|condition| match condition {
+        let asked = scenario.all_conditions().filter_map(|condition| match condition {
             Condition::Probe(query) => Some(query.path),
             _ => None,
         });
@@ -86,22 +87,23 @@ impl<'a> Monitor<'a> {
         tokio::select! {
             biased;
             () = watching => anyhow::bail!("the watches ended"),
-            lost = self.keep_polling(Source::Cloud) => lost.context("cannot reach the fake cloud"),
-            lost = self.keep_polling(Source::Controller) => lost.context("cannot see the controller"),
+            lost = self.keep_polling(Source::Cloud, "cannot reach the fake cloud") => lost,
+            lost = self.keep_polling(Source::Controller, "cannot see the controller") => lost,
         }
     }
 
-    async fn keep_polling(&self, source: Source) -> Result<Infallible> {
+    async fn keep_polling(&self, source: Source, problem: &'static str) -> Result<Infallible> {
         let interval = Duration::from_millis(if self.environment.virtual_time() { 10_000 } else { 500 });
         let mut seen = self.now();
         loop {
+            self.environment.check()?;
             let polled = match source {
-                Source::Cloud => self.poll_cloud(false).await,
+                Source::Cloud => self.poll_cloud().await,
                 _ => self.poll_controller(None).await,
             };
             match polled {
                 Ok(()) => seen = self.now(),
-                Err(error) if self.now() - seen > BLIND_FOR => return Err(error),
+                Err(error) if self.now() - seen > BLIND_FOR => return Err(error.context(problem)),
                 Err(_) => {}
             }
             sleep(interval).await;
@@ -112,8 +114,8 @@ impl<'a> Monitor<'a> {
     /// regular polls, which report it if it lasts.
     pub async fn refresh(&self, conditions: &[Condition]) {
         let needs = |source| conditions.iter().any(|condition| Source::of(condition) == source);
-        if needs(Source::Cloud) {
-            let _ = self.poll_cloud(false).await;
+        if needs(Source::Cloud) || needs(Source::History) {
+            let _ = self.poll_cloud().await;
         }
         if needs(Source::Controller) {
             let path = conditions.iter().find_map(|condition| match condition {
@@ -124,35 +126,24 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    /// Unless `thorough`, lists the instances only when a call or the bill shows a change.
-    pub async fn poll_cloud(&self, thorough: bool) -> Result<()> {
+    pub async fn poll_cloud(&self) -> Result<()> {
         let Some(cloud) = self.environment.cloud() else { return Ok(()) };
         let mut cursor = self.cloud.lock().await;
-        let calls = cloud.calls_since(cursor.sequence).await?;
-        let cost = cloud.cheap_cost();
-        let changed =
-            cost.is_none() || cost != cursor.cost || calls.iter().any(|call| !call.instances.is_empty());
-        let instances = if thorough || changed { Some(cloud.instances().await?) } else { None };
-        *cursor = CloudCursor { sequence: calls.last().map_or(cursor.sequence, |call| call.sequence), cost };
+        let entries = cloud.calls_since(cursor.journal.cursor()).await?;
+        let (revision, instances) = cloud.instances_changed_since(cursor.revision).await?;
+        cursor.revision = revision;
 
-        let mut observed = self.observed.lock();
+        let observed = &mut *self.observed.lock();
         let (known_calls, known_machines) = (observed.calls.len(), observed.machines.len());
-        observed.calls.extend(calls.into_iter().map(|call| CallRecord {
-            at: call.at.duration_since(self.start).as_secs_f64(),
-            service: call.service.to_string(),
-            action: call.action,
-            latency: Duration::from_millis(call.delay_ms).as_secs_f64(),
-            // A dry run reports its success as an error.
-            error: call.error.filter(|code| code != "DryRunOperation"),
-        }));
-        if let Some(instances) = instances {
-            let machines =
-                instances.iter().map(|instance| Machine::new(instance, self.cluster_name, self.start));
-            observed.machines = machines.collect();
+        cursor.journal.read(entries, self.start, &observed.faults, &mut observed.calls);
+        for instance in &instances {
+            observed.machines.update(Machine::new(instance, self.cluster_name, self.start));
         }
         observed.test_holds(self.now(), Source::Cloud);
-        if let CloudControl::InProcess(fake) = cloud {
-            let Observed { neglect, cluster, machines, replicas, .. } = &mut *observed;
+        if !observed.timeline.any_pod_is_pending() {
+            observed.neglect.rest();
+        } else if let CloudControl::InProcess(fake) = cloud {
+            let Observed { neglect, cluster, machines, replicas, .. } = observed;
             let can_act = replicas.iter().any(|replica| replica.state == ReplicaState::Running)
                 && !self.environment.api_faults().is_some_and(ApiFaults::any_in_force);
             let launchable = || if can_act { fake.launchable() } else { Vec::new() };
@@ -165,11 +156,14 @@ impl<'a> Monitor<'a> {
         Ok(())
     }
 
-    /// Lines are stamped with the time at which they are read.
     pub async fn read_logs(&self) -> Result<()> {
-        let (lines, at) = (self.environment.take_logs().await?, self.now());
-        lines.iter().for_each(|text| self.progress.update(Update::Log { at, text }));
-        self.observed.lock().logs.extend(lines.into_iter().map(|text| LogLine { at, text }));
+        let (lines, now) = (self.environment.take_logs().await?, self.now());
+        for text in lines {
+            let stamped = LogLine::stamp(&text).map(|time| time.duration_since(self.start).as_secs_f64());
+            let line = LogLine { at: stamped.map_or(now, |at| at.clamp(0.0, now)), text };
+            self.progress.update(Update::Log(&line));
+            self.observed.lock().logs.push(line);
+        }
         Ok(())
     }
 
@@ -209,6 +203,9 @@ impl<'a> Monitor<'a> {
                 observed.health.push(Invariant::Health.finding(at, problem, &[&replica.name]));
             }
         }
+        let requests = self.environment.api_faults().map(ApiFaults::take_requests).unwrap_or_default();
+        let timed = |(sent, request): (Instant, _)| (at - sent.elapsed().as_secs_f64(), request);
+        observed.requests.extend(requests.into_iter().map(timed));
         (observed.replicas, observed.probes) = (replicas, probes);
         observed.test_holds(at, Source::Controller);
         self.progress.update(Update::Status(observed.timeline.now(at, &observed.machines)));

@@ -1,20 +1,25 @@
-//! The end of a run: faults stop, the cluster has to come to rest, and the invariants are judged.
+//! The end of a run: faults and CronJobs stop, the cluster has to come to rest, and the invariants are judged.
 
 use std::time::Duration;
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::Run;
 use crate::cloud::CloudControl;
 use crate::invariants::{self, Evidence, Finding, Invariant};
 use crate::record::{CheckKind, Verdict};
-use crate::scenario::{ControllerAction, Settle, Span};
+use crate::scenario::{ControllerAction, ObjectName, Settle, Span};
 
 impl Run<'_> {
     /// What is still wrong when the time is up.
     pub(super) async fn settle(&mut self) -> Result<Vec<Finding>> {
         self.meddling.steps.push(self.monitor.now());
         self.stop_all_faults().await?;
+        if self.scenario.all_objects().iter().any(|object| object["kind"] == "CronJob") {
+            let all = ObjectName { kind: "cronjob".to_owned(), namespace: None, name: "*".to_owned() };
+            self.objects.patch(&all, &json!({"spec": {"suspend": true}})).await?;
+        }
         self.control(ControllerAction::Start).await?;
         let Settle { within, quiet_for, .. } = self.scenario.settle;
         let defaults = if self.monitor.environment.virtual_time() { [3600, 600] } else { [300, 3] };
@@ -33,7 +38,7 @@ impl Run<'_> {
     }
 
     async fn unrest(&self, quiet_since: f64) -> Result<Vec<Finding>> {
-        self.monitor.poll_cloud(false).await?;
+        self.monitor.poll_cloud().await?;
         let cloud = self.monitor.environment.cloud();
         let mut templates = Vec::new();
         if let Some(cloud) = cloud {
@@ -43,7 +48,7 @@ impl Run<'_> {
         }
         let listed = self.monitor.environment.provider_instances().await?;
         let (at, observed) = (self.monitor.now(), self.monitor.observed.lock());
-        let machines = cloud.map(|_| observed.machines.as_slice());
+        let machines = cloud.map(|_| &*observed.machines);
         let mut findings =
             invariants::waiting_pods(&observed.cluster, &self.scenario.settle.unschedulable, at);
         findings.extend(invariants::orphans(&observed.cluster, machines, &templates, at));
@@ -73,7 +78,7 @@ impl Run<'_> {
             Evidence {
                 start: self.monitor.start,
                 changes: std::mem::take(&mut observed.changes),
-                machines: observed.machines.clone(),
+                machines: observed.machines.to_vec(),
                 failed_launches,
                 events: observed.events.clone(),
                 meddling: std::mem::take(&mut self.meddling),
@@ -81,6 +86,7 @@ impl Run<'_> {
         };
         evidence.changes.sort_by_key(|change| change.version);
         findings.extend(evidence.findings());
+        self.monitor.observed.lock().changes = evidence.changes;
 
         let from_cloud = [OneInstancePerClaim, OnlyOwnedTerminated, DrainedFirst, PodsGetNodes];
         let from_cluster =

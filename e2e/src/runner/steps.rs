@@ -5,15 +5,17 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde_json::{Value, json};
+use tenon_provider_fake::Profile;
 use tokio::time::{Instant, sleep};
 
-use super::observed::{Hold, Miss};
+use super::conditions::{Miss, Source};
+use super::observed::Hold;
 use super::{Outcome, Run, Update};
 use crate::harness::{Replicas, Stop};
 use crate::observe::PLANTED_TAG;
 use crate::record::{Check, CheckKind, StepRecord, Verdict};
 use crate::scenario::{
-    Condition, ControllerAction, Expect, Faults, Manifest, Patch, Rest, Scale, Step, Workload,
+    Condition, ControllerAction, Expect, Faults, Load, Manifest, Patch, Rest, Scale, Step, Workload,
 };
 
 impl Run<'_> {
@@ -28,6 +30,7 @@ impl Run<'_> {
                 }
                 _ => self.step(step).await?,
             };
+            self.loads.reap()?;
             if outcome == Outcome::Failed || self.a_hold_is_broken() {
                 return Ok(Outcome::Failed);
             }
@@ -45,7 +48,7 @@ impl Run<'_> {
                 node.with_context(|| format!("deploy {}: no node has the labels of bindTo", workload.name))?;
             workload.pod_spec.insert("nodeName".to_owned(), json!(node.name));
         }
-        Ok(workload)
+        Ok(if self.scenario.profile == Profile::Production { workload.with_usual_grace() } else { workload })
     }
 
     async fn repeat(&mut self, times: u32, steps: &[Step]) -> Result<Outcome> {
@@ -68,7 +71,12 @@ impl Run<'_> {
     async fn carry_out(&mut self, step: &Step, at: f64) -> Result<Outcome> {
         if matches!(
             step,
-            Step::Apply(_) | Step::Deploy(_) | Step::Scale(_) | Step::Patch(_) | Step::Delete(_)
+            Step::Apply(_)
+                | Step::Deploy(_)
+                | Step::Services(_)
+                | Step::Scale(_)
+                | Step::Patch(_)
+                | Step::Delete(_)
         ) {
             self.meddling.writes.push(at);
         }
@@ -87,6 +95,14 @@ impl Run<'_> {
             }
             Step::Apply(manifests) => self.apply(manifests).await?,
             Step::Deploy(workload) => self.apply(&[Manifest::Object(workload.manifest())]).await?,
+            Step::Services(services) => {
+                let workloads = self.loads.services(services);
+                self.apply(&workloads.iter().map(|it| Manifest::Object(it.manifest())).collect_vec()).await?;
+            }
+            Step::Ramp(ramp) => self.start_load(Load::Ramp(ramp)).await?,
+            Step::Swing(swing) => self.start_load(Load::Swing(swing)).await?,
+            Step::RollOut(rollout) => self.start_load(Load::RollOut(rollout)).await?,
+            Step::Jobs(jobs) => self.start_load(Load::Jobs(jobs)).await?,
             Step::Scale(Scale { object, replicas: Some(replicas), .. }) => {
                 self.objects.patch(object, &json!({"spec": {"replicas": replicas}})).await?;
             }
@@ -99,11 +115,15 @@ impl Run<'_> {
                 self.objects.delete(object).await?;
             }
             Step::Fault(fault) => self.start_fault(fault).await?,
-            Step::ProviderFault(fault) => self.start_provider_fault(fault, step.to_string())?,
-            Step::ApiFault(fault) => self.start_api_fault(fault, step.to_string()).await?,
+            Step::ProviderFault(fault) => self.start_provider_fault(fault)?,
+            Step::ApiFault(fault) => self.start_api_fault(fault).await?,
             Step::StopFaults(Faults::All) => self.stop_all_faults().await?,
             Step::StopFaults(Faults::Last) => self.stop_last_fault().await?,
-            Step::World(patch) => self.cloud()?.patch_world(&Value::Object(patch.clone())).await?,
+            Step::World(patch) => {
+                self.cloud()?.patch_world(&Value::Object(patch.clone())).await?;
+                let world = self.cloud()?.world().await?;
+                self.monitor.observed.lock().world = Some(world);
+            }
             Step::Launch(launch) => {
                 let mut tags = launch.tags.clone();
                 tags.insert(PLANTED_TAG.to_owned(), "true".to_owned());
@@ -120,9 +140,17 @@ impl Run<'_> {
     }
 
     pub(super) async fn apply(&mut self, manifests: &[Manifest]) -> Result<()> {
-        for note in self.objects.apply(manifests.iter().filter_map(Manifest::object).collect_vec()).await? {
-            self.progress.update(Update::Note(&note));
+        let mut notes =
+            self.objects.apply(manifests.iter().filter_map(Manifest::object).collect_vec()).await?;
+        let left_out =
+            manifests.iter().filter_map(|it| Some((self.monitor.environment.leaves_out(it.object()?)?, it)));
+        for (what, objects) in left_out.into_group_map().into_iter().sorted_by_key(|(what, _)| *what) {
+            let more = objects.len().checked_sub(4).map(|more| format!("{} more", more + 1));
+            let names = objects.iter().take(3).map(ToString::to_string).chain(more).join(", ");
+            notes.push(format!("{} leaves out {what}: {names}", self.record.cluster));
         }
+        notes.retain(|note| !self.record.notes.contains(note));
+        self.record.notes.extend(notes);
         Ok(())
     }
 
@@ -131,6 +159,18 @@ impl Run<'_> {
         // A replica that has only just started may have yet to take the Lease.
         if matches!(action, ControllerAction::KillLeader | ControllerAction::StopLeader) {
             _ = self.leader().await;
+        }
+        let is_alone = self.scenario.controller.replicas == 1;
+        match action {
+            ControllerAction::Start | ControllerAction::Restart => self.note_controller_outage(None),
+            ControllerAction::KillLeader | ControllerAction::StopLeader if !is_alone => {}
+            ControllerAction::Stop | ControllerAction::StopLeader => {
+                self.note_controller_outage(Some("the controller is stopped"))
+            }
+            ControllerAction::Kill | ControllerAction::KillLeader => {
+                self.note_controller_outage(Some("the controller is killed"))
+            }
+            ControllerAction::OccupyMetricsPort => {}
         }
         match action {
             ControllerAction::Start => environment.start_controller(&self.env).await,
@@ -153,22 +193,25 @@ impl Run<'_> {
         let mut miss = loop {
             let miss = self.first_miss(&expect.that).await;
             if miss.is_none() || !patience.wait().await {
-                break miss.map(|miss| (self.monitor.now(), miss));
+                break miss;
             }
             if self.a_hold_is_broken() {
                 return Outcome::Failed;
             }
         };
+        let met_at = self.monitor.now();
         if miss.is_none() && !expect.hold.duration().is_zero() {
+            self.progress.update(Update::Holding { at: met_at });
             self.begin_hold(&expect.that).await;
             self.pause(expect.hold.duration()).await;
             self.monitor.refresh(&expect.that).await;
-            miss = self.monitor.observed.lock().holds.pop().and_then(|hold| hold.broken);
+            let hold = self.monitor.observed.lock().holds.pop();
+            miss = hold.and_then(|hold| self.last_test(hold));
             if miss.is_none() && self.a_hold_is_broken() {
                 return Outcome::Failed;
             }
         }
-        let _ = self.monitor.poll_cloud(false).await;
+        let _ = self.monitor.poll_cloud().await;
         let _ = self.monitor.read_logs().await;
         self.progress.update(Update::Status(self.monitor.status()));
         self.conclude(name, miss)
@@ -177,30 +220,39 @@ impl Run<'_> {
     async fn first_miss(&self, conditions: &[Condition]) -> Option<Miss> {
         self.monitor.refresh(conditions).await;
         let observed = self.monitor.observed.lock();
-        conditions.iter().find_map(|condition| observed.miss(condition))
+        conditions.iter().find_map(|condition| observed.miss(condition, self.monitor.now()))
     }
 
     async fn begin_hold(&self, conditions: &[Condition]) {
-        let broken = self.first_miss(conditions).await.map(|miss| (self.monitor.now(), miss));
+        let momentary =
+            conditions.iter().filter(|it| Source::of(it) != Source::History).cloned().collect_vec();
+        let broken = self.first_miss(&momentary).await;
         self.monitor.observed.lock().holds.push(Hold { conditions: conditions.to_vec(), broken });
+    }
+
+    /// What broke a hold that is ending, if anything did.
+    fn last_test(&self, hold: Hold) -> Option<Miss> {
+        let mut cumulative = hold.conditions.iter().filter(|it| Source::of(it) == Source::History);
+        hold.broken
+            .or_else(|| cumulative.find_map(|it| self.monitor.observed.lock().miss(it, self.monitor.now())))
     }
 
     /// Ends the `always` steps, and records their checks. Unless the steps were `finished`, one
     /// that has not broken has proved nothing.
     pub(super) async fn end_holds(&mut self, finished: bool) -> Outcome {
-        let _ = self.monitor.poll_cloud(false).await;
+        let _ = self.monitor.poll_cloud().await;
         let holds = std::mem::take(&mut self.monitor.observed.lock().holds);
         let mut outcome = Outcome::Passed;
-        for Hold { conditions, broken } in holds.into_iter().filter(|hold| finished || hold.broken.is_some())
-        {
-            if self.conclude(format!("always {}", conditions.iter().join(", ")), broken) == Outcome::Failed {
+        for hold in holds.into_iter().filter(|hold| finished || hold.broken.is_some()) {
+            let name = format!("always {}", hold.conditions.iter().join(", "));
+            if self.conclude(name, self.last_test(hold)) == Outcome::Failed {
                 outcome = Outcome::Failed;
             }
         }
         outcome
     }
 
-    fn a_hold_is_broken(&self) -> bool {
+    pub(super) fn a_hold_is_broken(&self) -> bool {
         self.monitor.observed.lock().holds.iter().any(|hold| hold.broken.is_some())
     }
 
@@ -214,27 +266,20 @@ impl Run<'_> {
         let mut patience = self.patience(rest.at_most.duration());
         while patience.wait().await && !self.a_hold_is_broken() {
             let observed = self.monitor.observed.lock();
-            let in_cloud = observed.machines.iter().map(|machine| machine.ended.unwrap_or(machine.launched));
-            let last = in_cloud.chain(observed.evictions.last().map(|(at, _)| *at)).fold(began, f64::max);
+            let last_eviction = observed.evictions.last().map_or(began, |(at, _)| *at);
+            let last = observed.machines.last_change.max(last_eviction).max(began);
             if self.monitor.now() - last >= rest.quiet_for.duration().as_secs_f64() {
                 return;
             }
         }
     }
 
-    fn conclude(&mut self, name: String, miss: Option<(f64, Miss)>) -> Outcome {
-        let Some((at, Miss { detail, subjects })) = miss else {
+    fn conclude(&mut self, name: String, miss: Option<Miss>) -> Outcome {
+        let Some(Miss { at, detail, subjects }) = miss else {
             self.check(name, CheckKind::Expectation, Verdict::Passed, String::new());
             return Outcome::Passed;
         };
-        self.add(Check {
-            name,
-            kind: CheckKind::Expectation,
-            verdict: Verdict::Failed,
-            at,
-            detail,
-            subjects,
-        });
+        self.add(Check { subjects, ..Check::new(name, CheckKind::Expectation, Verdict::Failed, at, detail) });
         Outcome::Failed
     }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Count, Pattern, Span, is_default};
+use crate::words::count;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -24,8 +25,14 @@ pub enum Condition {
     Instances(InstanceQuery),
     /// The estimated cost of the live instances, in dollars an hour.
     Cost(CostRange),
-    /// Calls that the fake cloud answered.
+    /// The estimated dollars spent so far.
+    Spend(SpendLimits),
+    /// How workloads have fared so far. Each one that matches must be within every limit.
+    Workloads(WorkloadLimits),
+    /// Calls to the fake cloud.
     Calls(CallQuery),
+    /// The controller's requests to the API server.
+    Requests(RequestQuery),
     /// Pods that were evicted through the API.
     Evictions(EvictionQuery),
     /// Kubernetes Events.
@@ -64,6 +71,12 @@ pub struct ObjectQuery {
     /// Created before this mark.
     #[serde(skip_serializing_if = "is_default")]
     pub before: Option<String>,
+    /// Also counts those that no longer exist, as they last were.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ever: bool,
+    /// Counts only the pods of the node that has the most.
+    #[serde(skip_serializing_if = "is_default")]
+    pub per_node: bool,
     pub count: Count,
 }
 
@@ -127,12 +140,82 @@ pub enum InstanceState {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct CostRange {
     #[serde(skip_serializing_if = "is_default")]
     pub min: Option<f64>,
     #[serde(skip_serializing_if = "is_default")]
     pub max: Option<f64>,
+    /// The most that it may be, as a multiple of the cheapest plan for the pods that have a node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub over_bound: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct SpendLimits {
+    /// The default is the first fault, or the start.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    /// In dollars.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max: Option<f64>,
+    /// The most, as a multiple of the cheapest plan for the pods of each moment.
+    #[serde(skip_serializing_if = "is_default")]
+    pub over_bound: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct WorkloadLimits {
+    /// Looked for in `deployment/NAMESPACE/NAME` and so on. The default is every workload.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<Pattern>,
+    /// The default is the first fault, or the start.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    /// The fewest ready replicas.
+    #[serde(skip_serializing_if = "is_default")]
+    pub min_ready: Option<usize>,
+    /// Time with no ready replica.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_down: Option<Span>,
+    /// Time with fewer ready replicas than its rollout strategy allows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_degraded: Option<Span>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_evictions: Option<usize>,
+    /// One pod's wait for a node, whether or not it got one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_wait: Option<Span>,
+}
+
+impl WorkloadLimits {
+    /// Each limit that is set, in words.
+    pub fn in_words(&self) -> Vec<String> {
+        let limits = [
+            self.min_ready.map(|least| format!("at least {least} ready")),
+            self.max_down.map(|most| format!("down for at most {most}")),
+            self.max_degraded.map(|most| format!("below its strategy for at most {most}")),
+            self.max_evictions.map(|most| format!("at most {}", count(most, "eviction"))),
+            self.max_wait.map(|most| format!("no wait over {most}")),
+        ];
+        limits.into_iter().flatten().collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RequestQuery {
+    /// Looked for in `METHOD PATH`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub request: Option<Pattern>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<String>,
+    /// Counts only the busiest window of this length.
+    #[serde(skip_serializing_if = "is_default")]
+    pub per: Option<Span>,
+    pub count: Count,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -226,10 +309,10 @@ pub struct ReplicaQuery {
 }
 
 impl Condition {
-    /// What is counted, and how many there must be. A cost has neither.
+    /// What is counted, and how many there must be. Limits on figures have neither.
     fn counted(&self) -> Option<(&'static str, Count)> {
         Some(match self {
-            Self::Cost(_) => return None,
+            Self::Cost(_) | Self::Spend(_) | Self::Workloads(_) => return None,
             Self::Pods(query) => ("pod", query.count),
             Self::Nodes(query) => ("node", query.count),
             Self::Claims(query) => ("claim", query.count),
@@ -237,6 +320,7 @@ impl Condition {
             Self::NodeClasses(query) => ("node class", query.count),
             Self::Instances(query) => ("instance", query.count),
             Self::Calls(query) => ("call", query.count),
+            Self::Requests(query) => ("API request", query.count),
             Self::Evictions(query) => ("eviction", query.count),
             Self::Events(query) => ("event", query.count),
             Self::Logs(query) => ("log line", query.count),
@@ -259,6 +343,9 @@ impl Condition {
             | Self::NodeClasses(query) => [query.since.as_ref(), query.before.as_ref()],
             Self::Instances(query) => [query.since.as_ref(), query.before.as_ref()],
             Self::Calls(CallQuery { since, .. })
+            | Self::Requests(RequestQuery { since, .. })
+            | Self::Spend(SpendLimits { since, .. })
+            | Self::Workloads(WorkloadLimits { since, .. })
             | Self::Evictions(EvictionQuery { since, .. })
             | Self::Events(EventQuery { since, .. })
             | Self::Logs(LogQuery { since, .. }) => [since.as_ref(), None],
@@ -270,10 +357,33 @@ impl Condition {
 /// Reads as `10 pods running (app web)`.
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Self::Cost(CostRange { min, max }) = *self {
-            let bounds = [("at least", min), ("at most", max)];
-            let words = bounds.into_iter().filter_map(|(word, bound)| Some(format!("{word} ${}", bound?)));
-            return write!(f, "an estimated cost of {} an hour", itertools::join(words, " and "));
+        let money = |min: Option<f64>, max: Option<f64>, unit: &str, over_bound: Option<f64>| {
+            let limits = [
+                min.map(|min| format!("at least ${min}{unit}")),
+                max.map(|max| format!("at most ${max}{unit}")),
+                over_bound.map(|most| format!("at most {most} times the cheapest plan")),
+            ];
+            itertools::join(limits.into_iter().flatten(), " and ")
+        };
+        match self {
+            Self::Cost(it) => {
+                return write!(
+                    f,
+                    "an estimated cost of {}",
+                    money(it.min, it.max, " an hour", it.over_bound)
+                );
+            }
+            Self::Spend(it) => return write!(f, "spending of {}", money(None, it.max, "", it.over_bound)),
+            Self::Workloads(limits) => {
+                let name = limits.name.clone().map(|name| format!(" like {}", String::from(name)));
+                return write!(
+                    f,
+                    "every workload{}: {}",
+                    name.unwrap_or_default(),
+                    limits.in_words().join(", ")
+                );
+            }
+            _ => {}
         }
         if let Some((noun, count)) = self.counted() {
             f.write_str(&count.of(noun))?;

@@ -1,157 +1,165 @@
-//! Reading and checking scenario files.
+//! Load that changes over time. Each pattern starts at its step, and goes on beside the steps after it.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::fmt;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tenon_controller::manifest;
 
-use super::{Condition, Count, Manifest, Scenario, Step};
+use super::{ObjectName, Span, is_default};
 
-/// The most steps that one run may take, with each `repeat` multiplied out.
-const MAX_STEPS: u64 = 100_000;
-const MAX_REPLICAS: u32 = 9;
-const CLUSTERS: [&str; 4] = ["local", "container", "kind", "sim"];
+/// The most times that one pattern may act.
+const MOST_TICKS: u128 = 100_000;
 
-impl Scenario {
-    /// Reads a scenario, and the manifests that it names.
-    pub fn load(path: &Path) -> Result<Self> {
-        let mut scenario: Self = manifest::read_typed(path)?;
-        if scenario.name.is_empty() {
-            scenario.name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        }
-        let folder = path.parent().unwrap_or(Path::new(""));
-        let read = |name: &str| Ok(manifest::read(&[folder.join(name)])?);
-        scenario.finish(&read).with_context(|| path.display().to_string())
+/// Deployments like those of a production cluster, drawn by the seed: about nine replicas each, of 100m
+/// to 2 CPUs, some spread over zones and some with one pod to a node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Services {
+    pub count: u32,
+    /// They are named `NAME-1`, `NAME-2` and so on.
+    #[serde(default = "Services::default_name")]
+    pub name: String,
+}
+
+impl Services {
+    fn default_name() -> String {
+        "service".to_owned()
     }
+}
 
-    /// Reads a scenario whose manifests are all inline.
-    pub fn parse(name: &str, text: &str) -> Result<Self> {
-        let mut scenario: Self = manifest::parse_typed(name, text)?;
-        if scenario.name.is_empty() {
-            scenario.name = name.to_owned();
-        }
-        let read = |path: &str| bail!("`{path}` cannot be read, since this scenario is not in a file");
-        scenario.finish(&read).with_context(|| name.to_owned())
+/// Adds or removes one replica at a time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Ramp {
+    pub object: ObjectName,
+    pub to: u32,
+    pub every: Span,
+}
+
+/// Takes replicas from a share of what they are now up to all of that and back, along a cosine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Swing {
+    pub object: ObjectName,
+    #[serde(rename = "for")]
+    pub lasts: Span,
+    /// The time between two troughs. The default is `for`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub period: Option<Span>,
+    /// The time between two rescalings.
+    #[serde(default = "five_minutes")]
+    pub every: Span,
+    /// The share at a trough.
+    #[serde(default = "Swing::default_low")]
+    pub low: f64,
+    /// The standard deviation of each rescaling, as a share of its replicas.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub noise: f64,
+    /// Workloads with no more replicas than this are left alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub above: u32,
+}
+
+impl Swing {
+    fn default_low() -> f64 {
+        0.5
     }
+}
 
-    fn finish(mut self, read: Reader) -> Result<Self> {
-        inline(&mut self.manifests, read).context("manifests")?;
-        inline_steps(&mut self.steps, read)?;
-        self.validate()?;
-        Ok(self)
+/// Replaces the pods of workloads, as `kubectl rollout restart` does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RollOut {
+    pub object: ObjectName,
+    /// For each workload.
+    #[serde(default = "RollOut::default_times")]
+    pub times: u32,
+    /// The seed draws each moment from this much time. The default is at once.
+    #[serde(default, rename = "for", skip_serializing_if = "is_default")]
+    pub lasts: Span,
+}
+
+impl RollOut {
+    fn default_times() -> u32 {
+        1
     }
+}
 
-    /// Finds the mistakes that would otherwise show only in the middle of a run, or never.
-    pub fn validate(&self) -> Result<()> {
-        ensure!(!self.steps.is_empty() || !self.monkey.is_empty(), "the scenario has no steps");
-        ensure!(length(&self.steps) <= MAX_STEPS, "the scenario takes more than {MAX_STEPS} steps");
-        ensure!(
-            (1..=MAX_REPLICAS).contains(&self.controller.replicas),
-            "controller.replicas must be from 1 to {MAX_REPLICAS}"
-        );
-        if let Some(unknown) = self.clusters.iter().find(|name| !CLUSTERS.contains(&name.as_str())) {
-            bail!("clusters: `{unknown}` is not one of {}", CLUSTERS.join(", "));
-        }
-        let mut marks = BTreeSet::new();
-        for step in self.all_steps() {
-            check_step(step, &marks).with_context(|| format!("step `{step}`"))?;
-            if let Step::Mark(name) = step {
-                marks.insert(name.as_str());
+/// A stream of Jobs of one pod, labelled `app: NAME`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Jobs {
+    pub name: String,
+    pub every: Span,
+    #[serde(rename = "for")]
+    pub lasts: Span,
+    /// Each runs for this long, give or take a fifth.
+    #[serde(default = "five_minutes")]
+    pub run_for: Span,
+    /// The default is drawn for each Job, as for a service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requests: serde_json::Map<String, Value>,
+}
+
+fn five_minutes() -> Span {
+    Span::seconds(300)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Load<'a> {
+    Ramp(&'a Ramp),
+    Swing(&'a Swing),
+    RollOut(&'a RollOut),
+    Jobs(&'a Jobs),
+}
+
+impl Load<'_> {
+    pub(super) fn validate(self) -> Result<()> {
+        let ticks = |lasts: Span, every: Span| {
+            ensure!(!every.duration().is_zero(), "every must be longer than zero");
+            Ok(lasts.duration().as_nanos() / every.duration().as_nanos())
+        };
+        let ticks = match self {
+            Self::Ramp(ramp) => ticks(Span::default(), ramp.every)? + u128::from(ramp.to),
+            Self::Swing(swing) => {
+                ensure!(
+                    [swing.low, swing.noise].iter().all(|it| (0.0..=1.0).contains(it)),
+                    "low and noise must be from 0 to 1"
+                );
+                ensure!(
+                    !swing.period.unwrap_or(swing.lasts).duration().is_zero(),
+                    "for and period must be longer than zero"
+                );
+                ticks(swing.lasts, swing.every)?
             }
-        }
+            Self::RollOut(rollout) => rollout.times.into(),
+            Self::Jobs(jobs) => ticks(jobs.lasts, jobs.every)?,
+        };
+        ensure!(ticks <= MOST_TICKS, "it acts {ticks} times, which is more than the limit of {MOST_TICKS}");
         Ok(())
     }
 }
 
-type Reader<'a> = &'a dyn Fn(&str) -> Result<Vec<manifest::Manifest>>;
-
-fn inline(manifests: &mut Vec<Manifest>, read: Reader) -> Result<()> {
-    for entry in std::mem::take(manifests) {
-        match entry {
-            Manifest::Path(path) => {
-                let objects = read(&path)?;
-                ensure!(!objects.is_empty(), "`{path}` holds no Kubernetes object");
-                manifests.extend(objects.into_iter().map(|object| Manifest::Object(object.value)));
+impl fmt::Display for Load<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ramp(Ramp { object, to, every }) => {
+                write!(f, "ramp {object} to {to}, by one every {every}")
             }
-            Manifest::Object(object) => {
-                let complete =
-                    ["apiVersion", "kind"].iter().all(|key| object.get(key).is_some_and(Value::is_string));
-                ensure!(
-                    complete,
-                    "expected a path, or an object with apiVersion and kind, and found {object}"
-                );
-                manifests.push(Manifest::Object(object));
+            Self::Swing(Swing { object, lasts, low, .. }) => {
+                write!(f, "swing {object} between {:.0}% and full, for {lasts}", low * 100.0)
+            }
+            Self::RollOut(RollOut { object, lasts, .. }) if lasts.duration().is_zero() => {
+                write!(f, "roll out {object}")
+            }
+            Self::RollOut(RollOut { object, times, lasts }) => {
+                write!(f, "roll out {object} {} in {lasts}", crate::words::count(*times as usize, "time"))
+            }
+            Self::Jobs(Jobs { name, every, lasts, .. }) => {
+                write!(f, "start a Job of {name} every {every}, for {lasts}")
             }
         }
     }
-    Ok(())
-}
-
-fn inline_steps(steps: &mut [Step], read: Reader) -> Result<()> {
-    steps.iter_mut().enumerate().try_for_each(|(index, step)| {
-        match step {
-            Step::Apply(manifests) => inline(manifests, read),
-            Step::Repeat(repeat) => inline_steps(&mut repeat.steps, read),
-            _ => Ok(()),
-        }
-        .with_context(|| format!("steps[{index}]"))
-    })
-}
-
-fn length(steps: &[Step]) -> u64 {
-    let each = steps.iter().map(|step| match step {
-        Step::Repeat(repeat) => length(&repeat.steps).max(1).saturating_mul(repeat.times.into()),
-        _ => 1,
-    });
-    each.fold(0, u64::saturating_add)
-}
-
-fn check_step(step: &Step, marks: &BTreeSet<&str>) -> Result<()> {
-    match step {
-        Step::Expect(_) | Step::Always(_) => ensure!(!step.conditions().is_empty(), "it has no conditions"),
-        Step::ApiFault(fault) => {
-            ensure!(
-                fault.status.is_none_or(|code| (400..600).contains(&code)),
-                "status must be from 400 to 599"
-            );
-            ensure!(
-                fault.acts_on_requests() || fault.acts_on_watches(),
-                "give latency, replyLatency, status, cut, stall or lag"
-            );
-            ensure!(
-                fault.times.is_none() || !fault.acts_on_watches(),
-                "stall and lag last until they are stopped, so they take no `times`"
-            );
-        }
-        Step::Scale(scale) => {
-            ensure!(scale.replicas.is_some() != scale.factor.is_some(), "give either replicas or factor");
-            ensure!(
-                scale.factor.is_none_or(|factor| (0.0..=1000.0).contains(&factor)),
-                "factor must be from 0 to 1000"
-            );
-        }
-        Step::Patch(patch) => {
-            let pointers = patch.remove.iter().all(|pointer| pointer.starts_with('/'));
-            ensure!(pointers, "remove takes JSON pointers, such as /spec/role");
-        }
-        _ => {}
-    }
-    for condition in step.conditions() {
-        if let Some(mark) =
-            condition.marks().into_iter().flatten().find(|mark| !marks.contains(mark.as_str()))
-        {
-            bail!("no earlier step is `mark: {mark}`");
-        }
-        match (condition.count(), condition) {
-            (Some(Count::Between { min: 0, max: None }), _) => bail!("a count with no bound is always met"),
-            (Some(Count::Between { min, max: Some(max) }), _) => ensure!(min <= max, "min is above max"),
-            (_, Condition::Cost(range)) => {
-                ensure!(range.min.or(range.max).is_some(), "cost needs min or max")
-            }
-            _ => {}
-        }
-    }
-    Ok(())
 }

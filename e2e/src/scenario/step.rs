@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tenon_provider_fake::Fault;
 
-use super::{Condition, Labels, Manifest, ObjectName, Span, Workload, WorkloadKind, in_words, is_default};
+use super::{
+    Condition, Jobs, Labels, Load, Manifest, ObjectName, Ramp, RollOut, Services, Span, Swing, Workload,
+    WorkloadKind, in_words, is_default,
+};
 use crate::api_faults::ApiFault;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,7 +25,12 @@ pub enum Step {
     Apply(Vec<Manifest>),
     /// Applies a simple workload.
     Deploy(Workload),
+    Services(Services),
     Scale(Scale),
+    Ramp(Ramp),
+    Swing(Swing),
+    RollOut(RollOut),
+    Jobs(Jobs),
     Patch(Patch),
     /// Deletes an object, and does not wait for it to go.
     Delete(ObjectName),
@@ -133,6 +141,19 @@ pub struct Repeat {
     pub steps: Vec<Step>,
 }
 
+impl Step {
+    /// The pattern of load that it starts, if it starts one.
+    pub fn load(&self) -> Option<Load<'_>> {
+        match self {
+            Self::Ramp(ramp) => Some(Load::Ramp(ramp)),
+            Self::Swing(swing) => Some(Load::Swing(swing)),
+            Self::RollOut(rollout) => Some(Load::RollOut(rollout)),
+            Self::Jobs(jobs) => Some(Load::Jobs(jobs)),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Expect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.that.iter().join(", "))?;
@@ -172,6 +193,12 @@ impl fmt::Display for Step {
             }
             Self::Scale(Scale { object, factor, .. }) => {
                 write!(f, "scale {object} by {}", factor.unwrap_or(1.0))
+            }
+            Self::Services(services) => {
+                write!(f, "deploy {}", crate::words::count(services.count as usize, "service"))
+            }
+            Self::Ramp(_) | Self::Swing(_) | Self::RollOut(_) | Self::Jobs(_) => {
+                self.load().map_or(Ok(()), |load| load.fmt(f))
             }
             Self::Patch(patch) => write!(f, "patch {}", patch.object),
             Self::Delete(object) => write!(f, "delete {object}"),

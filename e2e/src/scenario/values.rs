@@ -95,7 +95,7 @@ impl Count {
 
 /// An object in the cluster: `KIND/NAME`, or `KIND/NAMESPACE/NAME` outside the default namespace.
 /// `KIND/*` is all of a kind, in every namespace but `kube-system`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
 pub struct ObjectName {

@@ -45,6 +45,12 @@ pub enum WorkloadKind {
 }
 
 impl Workload {
+    /// Lets its pods have Kubernetes' usual time to stop, in place of one second.
+    pub fn with_usual_grace(mut self) -> Self {
+        self.pod_spec.entry("terminationGracePeriodSeconds").or_insert(json!(30));
+        self
+    }
+
     /// The Kubernetes object that this stands for.
     pub fn manifest(&self) -> Value {
         let labels = json!({"app": self.name});

@@ -12,7 +12,7 @@ use tenon_provider_api::Clock;
 use tenon_provider_fake::{FakeCloud, KubeletOptions, Kubelets};
 
 use super::process::{Log, Process, Setup};
-use super::{Cluster, Simulator};
+use super::{Cluster, Simulator, gaps};
 use crate::api_faults::ApiFaults;
 use crate::cloud::{self, CloudControl};
 use crate::harness::{
@@ -47,8 +47,9 @@ impl Backend for SimBackend {
 
     async fn start(&self, scenario: &Scenario, seed: u64) -> Result<Box<dyn Environment>> {
         let clock = Clock::starting_at(EPOCH);
+        self.log.set_clock(clock);
         let fake = cloud::builder(scenario, seed).epoch(EPOCH).build()?;
-        let cluster = Cluster::start(clock, seed, &self.simulator.crds)?;
+        let cluster = Cluster::start(clock, seed, scenario.profile, &self.simulator.crds)?;
         let options = KubeletOptions { lease_interval: None, volumes: true };
         Ok(Box::new(Simulation {
             processes: Mutex::default(),
@@ -113,6 +114,14 @@ impl Environment for Simulation {
         &self.simulator.crds
     }
 
+    fn leaves_out(&self, object: &Value) -> Option<&'static str> {
+        gaps::of(object)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.cluster.check()
+    }
+
     fn cloud(&self) -> Option<&CloudControl> {
         Some(&self.cloud)
     }
@@ -167,7 +176,6 @@ impl Environment for Simulation {
     }
 
     async fn replicas(&self) -> Result<Vec<Replica>> {
-        ensure!(self.cluster.is_running(), "the model of the control plane has crashed");
         let replica = |(name, process): (&String, &Process)| {
             let state = if process.has_ended() { ReplicaState::Exited } else { ReplicaState::Running };
             Replica { name: name.clone(), state, restarts: 0 }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tenon_provider_api::Clock;
+use tenon_provider_fake::Profile;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -14,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::api::resources::{CRDS, NAMESPACES, PRIORITY_CLASSES};
 use super::api::{ApiServer, Store};
 use super::control::Controllers;
+use super::pace::RateLimit;
 use super::scheduler::Scheduler;
 
 /// How long the control plane takes to react to a change.
@@ -27,9 +29,14 @@ pub struct Cluster {
 
 impl Cluster {
     /// The seed decides generated names and how the scheduler breaks ties.
-    pub fn start(clock: Clock, seed: u64, crds: &[Value]) -> anyhow::Result<Self> {
+    /// Under `production`, the scheduler and the controllers keep to their stock request rates.
+    pub fn start(clock: Clock, seed: u64, profile: Profile, crds: &[Value]) -> anyhow::Result<Self> {
         let changed = Arc::new(Notify::new());
-        let mut store = Store::new(clock, seed, changed.clone());
+        let (mut store, mut scheduler) = (Store::new(clock, seed, changed.clone()), Scheduler::new(seed));
+        if profile == Profile::Production {
+            (store.controller_rate, scheduler.rate) =
+                (RateLimit::STOCK_CONTROLLER, RateLimit::STOCK_SCHEDULER);
+        }
         for name in ["default", "kube-system", "kube-public", "kube-node-lease"] {
             store.create(NAMESPACES, json!({"metadata": {"name": name}}))?;
         }
@@ -42,7 +49,7 @@ impl Cluster {
             store.create(CRDS, crd.clone())?;
         }
         let store = Arc::new(Mutex::new(store));
-        let control_plane = tokio::spawn(run_control_plane(store.clone(), changed, clock, seed));
+        let control_plane = tokio::spawn(run_control_plane(store.clone(), changed, clock, scheduler));
         Ok(Self { server: ApiServer(store), control_plane: AbortOnDropHandle::new(control_plane) })
     }
 
@@ -50,14 +57,20 @@ impl Cluster {
         kube::Client::new(self.server.clone(), "default")
     }
 
-    /// False once the model has panicked.
-    pub(super) fn is_running(&self) -> bool {
-        !self.control_plane.is_finished()
+    /// Fails once the model has panicked, or has run into its limit on pods.
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.control_plane.is_finished(), "the model of the control plane has crashed");
+        self.server.0.lock().overflow.clone().map_or(Ok(()), |overflow| Err(anyhow::anyhow!(overflow)))
     }
 }
 
-async fn run_control_plane(store: Arc<Mutex<Store>>, changed: Arc<Notify>, clock: Clock, seed: u64) {
-    let (mut controllers, mut scheduler) = (Controllers::default(), Scheduler::new(seed));
+async fn run_control_plane(
+    store: Arc<Mutex<Store>>,
+    changed: Arc<Notify>,
+    clock: Clock,
+    mut scheduler: Scheduler,
+) {
+    let mut controllers = Controllers::default();
     loop {
         let deadline = controllers.next_deadline().into_iter().chain(scheduler.next_deadline()).min();
         let idle = clock.now().duration_until(deadline.unwrap_or(Timestamp::MAX));

@@ -5,6 +5,8 @@ mod api;
 mod backend;
 mod cluster;
 mod control;
+mod gaps;
+mod pace;
 mod process;
 mod scheduler;
 mod spec;

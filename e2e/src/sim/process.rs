@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
 use axum::Router;
@@ -17,6 +17,7 @@ use tower::ServiceExt;
 use tracing::{Level, Subscriber};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt;
+use tracing_subscriber::fmt::time::FormatTime;
 use tracing_subscriber::layer::SubscriberExt;
 
 use super::Simulator;
@@ -102,21 +103,32 @@ impl Endpoints {
 
 /// What the replicas have logged. Clones share it.
 #[derive(Clone, Default)]
-pub struct Log(Arc<Mutex<Vec<u8>>>);
+pub struct Log(Arc<Mutex<Vec<u8>>>, Arc<OnceLock<Clock>>);
 
 impl Log {
-    /// Writes the controller's JSON lines here, without their timestamps, which would be real ones.
+    /// The clock that stamps the lines. It can be made only once the runtime has started.
+    pub fn set_clock(&self, clock: Clock) {
+        let _ = self.1.set(clock);
+    }
+
+    /// Writes the controller's JSON lines here.
     pub fn subscriber(&self, level: Level) -> impl Subscriber + Send + Sync + use<> {
         let log = self.clone();
         let lines = fmt::layer().json().flatten_event(true).with_span_list(false).with_current_span(false);
         let targets = [("tenon", level.into()), ("tenon_provider_fake", LevelFilter::OFF)];
         tracing_subscriber::registry()
-            .with(lines.without_time().with_writer(move || log.clone()))
+            .with(lines.with_timer(self.clone()).with_writer(move || log.clone()))
             .with(Targets::new().with_targets(targets).with_default(Level::ERROR))
     }
 
     pub fn take_lines(&self) -> Vec<String> {
         String::from_utf8_lossy(&std::mem::take(&mut *self.0.lock())).lines().map(Into::into).collect()
+    }
+}
+
+impl FormatTime for Log {
+    fn format_time(&self, writer: &mut fmt::format::Writer<'_>) -> std::fmt::Result {
+        self.1.get().map_or(Ok(()), |clock| write!(writer, "{:.3}", clock.now()))
     }
 }
 

@@ -1,50 +1,21 @@
 //! What the scheduler and the workload controllers read from pods and nodes.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector};
 use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::{Error, Value};
 use smol_str::SmolStr;
 use tenon_provider_api::Resources;
+use tenon_provider_fake::Requirement;
 
-use super::api::object::{Json, Labels, Object};
+use super::api::object::{Labels, Object};
+use crate::json::Json;
+use crate::pod_spec::{REQUIRED, Taint, Toleration, amounts, requests, selector};
 
-pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
-
-pub fn amounts(list: &Value) -> Result<Resources, Error> {
-    Ok(Option::deserialize(list)?.unwrap_or_default())
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Taint {
-    pub key: SmolStr,
-    pub value: SmolStr,
-    pub effect: SmolStr,
-}
-
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Toleration {
-    key: SmolStr,
-    operator: SmolStr,
-    value: SmolStr,
-    effect: SmolStr,
-    pub toleration_seconds: Option<i32>,
-}
-
-impl Toleration {
-    pub fn tolerates(&self, taint: &Taint) -> bool {
-        (self.effect.is_empty() || self.effect == taint.effect)
-            && (self.key.is_empty() || self.key == taint.key)
-            && (self.operator == "Exists" || self.value == taint.value)
-    }
-}
 
 #[derive(Debug, PartialEq)]
 pub struct NodeSpec {
@@ -60,30 +31,6 @@ impl NodeSpec {
             unschedulable: node["spec"]["unschedulable"] == true,
             allocatable: amounts(&node["status"]["allocatable"])?,
         })
-    }
-}
-
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-struct Requirement {
-    key: String,
-    operator: SmolStr,
-    values: Vec<String>,
-}
-
-impl Requirement {
-    fn accepts(&self, value: Option<&str>) -> bool {
-        let listed = || value.is_some_and(|value| self.values.iter().any(|it| it == value));
-        let ordering = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
-        match self.operator.as_str() {
-            "In" => listed(),
-            "NotIn" => !listed(),
-            "Exists" => value.is_some(),
-            "DoesNotExist" => value.is_none(),
-            "Gt" => ordering().is_some_and(|ordering| ordering.is_gt()),
-            "Lt" => ordering().is_some_and(|ordering| ordering.is_lt()),
-            _ => false,
-        }
     }
 }
 
@@ -110,12 +57,6 @@ impl NodeTerm {
             && self.match_fields.iter().all(|field| field.accepts(Some(&node.key.name)))
             && self.match_expressions.iter().all(|label| label.accepts(node.label(&label.key)))
     }
-}
-
-/// Reads a `LabelSelector`. An absent one selects nothing and an empty one everything.
-pub fn selector(value: &Value) -> Result<Option<Selector>, Error> {
-    let selector = Option::<LabelSelector>::deserialize(value)?;
-    selector.map(|selector| selector.try_into().map_err(Error::custom)).transpose()
 }
 
 /// The `labelSelector` of an affinity term or a spread constraint, narrowed by the pod's own labels.
@@ -271,6 +212,13 @@ impl PodSpec {
         })
     }
 
+    /// The one node that it may run on, if it names one as a daemon pod does.
+    pub fn only_node(&self) -> Option<&str> {
+        let [NodeTerm { match_fields, .. }] = &self.node_terms[..] else { return None };
+        let named = match_fields.iter().find(|field| field.operator == "In" && field.values.len() == 1)?;
+        Some(&named.values[0])
+    }
+
     pub fn selects(&self, node: &Object) -> bool {
         self.node_selector.iter().all(|(key, value)| node.label(key) == Some(value))
             && NodeTerm::any(&self.node_terms, node)
@@ -285,30 +233,6 @@ impl PodSpec {
         let taints = &node.node.as_ref()?.taints;
         taints.iter().find(|taint| taint.effect != "PreferNoSchedule" && !self.tolerates(taint))
     }
-}
-
-/// The larger of what a pod needs while it starts and once it runs.
-fn requests(spec: &Value) -> Result<Resources, Error> {
-    let requested = |container: &Value| amounts(&container["resources"]["requests"]);
-    let (mut running, mut starting) = (Resources::default(), Resources::default());
-    for container in spec["initContainers"].items() {
-        let mut with_sidecars = requested(container)?;
-        with_sidecars += &running;
-        starting.raise_to(&with_sidecars);
-        if container["restartPolicy"] == "Always" {
-            running = with_sidecars;
-        }
-    }
-    for container in spec["containers"].items() {
-        running += &requested(container)?;
-    }
-    running.raise_to(&starting);
-    for (name, amount) in requested(spec)?.iter() {
-        running.set(name, amount);
-    }
-    running += &amounts(&spec["overhead"])?;
-    running.set("pods", 1);
-    Ok(running)
 }
 
 fn list<T>(value: &Value, parse: impl Fn(&Value) -> Result<T, Error>) -> Result<Vec<T>, Error> {

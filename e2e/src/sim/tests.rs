@@ -11,7 +11,7 @@ use tenon_provider_api::Clock;
 use tenon_provider_api::labels::{HOSTNAME, ZONE};
 
 use super::Cluster;
-use super::api::object::Json;
+use crate::json::Json;
 
 const NODES: &str = "/api/v1/nodes";
 const PODS: &str = "/api/v1/namespaces/default/pods";
@@ -28,7 +28,7 @@ impl Bench {
     /// With one ready node of 4 CPUs in each of `zones`, named n0, n1 and so on.
     async fn new(zones: &[&str]) -> Self {
         let clock = Clock::starting_at(Timestamp::UNIX_EPOCH);
-        let cluster = Cluster::start(clock, 0, &[]).unwrap();
+        let cluster = Cluster::start(clock, 0, Default::default(), &[]).unwrap();
         let bench = Self { client: cluster.client(), clock, _cluster: cluster };
         for (index, zone) in zones.iter().enumerate() {
             bench.add_node(&format!("n{index}"), zone).await;

@@ -96,7 +96,8 @@ const CODES: &[(&str, u16, &str)] = &[
 /// Further 400s, listed so that a near miss of one is taken for a slip.
 const OTHER_CODES: &str = "IdempotentInstanceTerminated IncorrectInstanceState InvalidAction InvalidAMIID.Malformed \
     InvalidAMIID.Unavailable InvalidFleetConfig InvalidInstanceID.Malformed InvalidLaunchTemplateId.NotFound \
-    InvalidLaunchTemplateName.AlreadyExistsException InvalidParameter InvalidParameterCombination \
+    InvalidInstanceID InvalidLaunchTemplateName.AlreadyExistsException InvalidParameter \
+    InvalidParameterCombination \
     InvalidUserData.Malformed MaxTemplateLimitExceeded MissingParameter OperationNotPermitted ParameterNotFound \
     QueueDoesNotExist TagLimitExceeded ValidationError ValidationException VolumeLimitExceeded";
 

@@ -91,7 +91,7 @@ pub(crate) fn admit(state: &mut State, request: &Request) -> Outcome<()> {
     if let Some((_, error)) = refusal {
         return Err(error);
     }
-    if state.profile == Profile::Aws && request.service == Service::Ec2 {
+    if state.profile != Profile::Instant && request.service == Service::Ec2 {
         take_tokens(state, request)?;
     }
     access::authorize(state, request)

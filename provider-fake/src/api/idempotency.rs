@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     InstanceState,
-    state::{State, machines::Serial},
+    state::{State, journal::Refusals, machines::Serial},
 };
 
 /// Beyond this many, the oldest token is forgotten early.
@@ -30,8 +30,7 @@ pub(super) struct Done {
     /// A fleet's list of instances.
     pub listing: String,
     pub instances: Vec<Serial>,
-    /// The first error of a fleet that launched nothing.
-    pub error: Option<String>,
+    pub refusals: Refusals,
 }
 
 impl Done {
@@ -104,7 +103,7 @@ pub(super) fn once(
                 "The instances of client token {token} have been terminated."
             ));
         }
-        if !(reading.retry_empty_fleet && done.error.is_some()) {
+        if !(reading.retry_empty_fleet && done.refusals.error.is_some()) {
             return Ok((done, true));
         }
     }

@@ -121,6 +121,14 @@ impl InstanceType {
         Self { name: name.into(), vcpus, memory_mib, price: Some(price), ..Self::default() }
     }
 
+    pub(crate) fn kubernetes_arch(&self) -> &'static str {
+        if matches!(self.architecture, Architecture::Arm64 | Architecture::Arm64Mac) {
+            "arm64"
+        } else {
+            "amd64"
+        }
+    }
+
     pub(crate) fn is_bare_metal(&self) -> bool {
         self.hypervisor.is_none()
     }

@@ -2,10 +2,14 @@
 
 mod embedded;
 mod instance_type;
+mod offering;
 
 use std::sync::Arc;
 
-pub use self::instance_type::{Accelerator, InstanceType};
+pub use self::{
+    instance_type::{Accelerator, InstanceType},
+    offering::{Label, Offering, Requirement},
+};
 use crate::{CapacityType, World, error::suggestion, glob, state::ids::stable_hash, world::Price};
 
 #[derive(Clone, Debug)]
@@ -94,6 +98,22 @@ impl Catalog {
             .enumerate()
             .filter(|(index, _)| listing.zones >> index & 1 == 1)
             .map(|(_, zone)| zone)
+    }
+
+    /// Each type in each zone that has it, on demand and as spot where it is sold so.
+    pub fn offerings(&self) -> impl Iterator<Item = Offering> {
+        self.listings.iter().flat_map(move |listing| {
+            let kind = &listing.kind;
+            let sold_as =
+                [kind.on_demand.then_some(CapacityType::OnDemand), kind.spot.then_some(CapacityType::Spot)];
+            self.zones_offering(listing).flat_map(move |zone| {
+                sold_as.into_iter().flatten().map(move |capacity_type| Offering {
+                    instance_type: kind.clone(),
+                    zone: zone.name.clone(),
+                    capacity_type,
+                })
+            })
+        })
     }
 
     /// A complaint if either pattern matches nothing in this world.

@@ -57,6 +57,10 @@ impl Match {
             && self.host.as_ref().is_none_or(|pattern| glob::matches(&pattern.to_ascii_lowercase(), host))
     }
 
+    pub(crate) fn is_unaimed(&self) -> bool {
+        [&self.zone, &self.instance_type].iter().any(|pattern| pattern.as_deref() == Some(Self::NEXT))
+    }
+
     pub(crate) fn has_subject(&self) -> bool {
         self.capacity_type.is_some()
             || [&self.zone, &self.instance_type, &self.image_id, &self.instance_id]
@@ -210,6 +214,23 @@ impl Faults {
 
     pub fn statuses(&self, now: Timestamp) -> Vec<FaultStatus> {
         self.injected.iter().map(|injected| injected.status(now)).collect()
+    }
+
+    /// Fixes each [`Match::NEXT`] whose fault would then hit this launch.
+    pub fn aim(&mut self, now: Timestamp, call: CallKind, launch: Subject) {
+        for injected in self.injected.iter_mut().filter(|it| it.fault.matches.is_unaimed()) {
+            let mut aimed = injected.fault.matches.clone();
+            for (pattern, name) in
+                [(&mut aimed.zone, launch.zone), (&mut aimed.instance_type, launch.instance_type)]
+            {
+                if pattern.as_deref() == Some(Match::NEXT) {
+                    *pattern = Some(name.into());
+                }
+            }
+            if injected.in_force(now) && aimed.selects_call(call) && aimed.selects(launch) {
+                injected.fault.matches = aimed;
+            }
+        }
     }
 
     /// Counts a hit.

@@ -59,6 +59,11 @@ pub struct Match {
     pub instance_id: Option<String>,
 }
 
+impl Match {
+    /// As a `zone` or an `instanceType`: whichever the next matching launch tries first.
+    pub const NEXT: &str = "$next";
+}
+
 /// What a fault does. In a file, each is the key named here.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]

@@ -171,6 +171,10 @@ impl Fault {
         require(self.lasts != Some(Span::default()), "`for` must be longer than zero")?;
         self.check_effect()?;
         self.check_fields()?;
+        require(
+            !self.matches.is_unaimed() || self.is_drawn_at_launch() || api::error::is_pool_error(self),
+            "`$next` goes with an effect on launches: a capacity error, `capacity`, `quota` or `instance`",
+        )?;
         self.check_action()
     }
 
@@ -261,12 +265,15 @@ impl Fault {
         }
     }
 
-    fn check_action(&self) -> Result<(), String> {
-        let service = self.matches.service;
-        let is_at_launch = match &self.effect {
+    fn is_drawn_at_launch(&self) -> bool {
+        match &self.effect {
             Effect::Instance(flaw) => *flaw != InstanceFault::StuckInShutdown,
             effect => matches!(effect, Effect::Capacity(_) | Effect::Quota(_)),
-        };
+        }
+    }
+
+    fn check_action(&self) -> Result<(), String> {
+        let (service, is_at_launch) = (self.matches.service, self.is_drawn_at_launch());
         let is_for_ec2 =
             is_at_launch || self.matches.has_subject() || matches!(self.effect, Effect::Event { .. });
         require(

@@ -80,9 +80,7 @@ impl Settings {
         let specs = || documents.iter().map(|document| Params(document).at("spec"));
         for spec in specs() {
             let config = spec.at("kubelet").at("config");
-            self.read_limits(config, ["maxPods", "kubeReserved", "systemReserved", "evictionHard"])?;
-            self.pods_per_core =
-                config.parsed("podsPerCore").map_err(|error| error.message)?.or(self.pods_per_core);
+            self.read_kubelet_config(config)?;
             if config.has("registerWithTaints") {
                 self.taints = Vec::deserialize(config.at("registerWithTaints").0)
                     .map_err(|error| format!("taints: {error}"))?;
@@ -90,6 +88,12 @@ impl Settings {
             self.raid |= spec.at("instance").at("localStorage").text("strategy") == Some("RAID0");
         }
         specs().flat_map(|spec| spec.at("kubelet").texts("flags")).try_for_each(|flag| self.read_script(flag))
+    }
+
+    pub fn read_kubelet_config(&mut self, config: Params) -> Parsed {
+        self.pods_per_core =
+            config.parsed("podsPerCore").map_err(|error| error.message)?.or(self.pods_per_core);
+        self.read_limits(config, ["maxPods", "kubeReserved", "systemReserved", "evictionHard"])
     }
 
     fn read_bottlerocket(&mut self, text: &str) -> Parsed {

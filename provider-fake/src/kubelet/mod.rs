@@ -6,6 +6,7 @@ mod machine;
 mod node;
 mod pods;
 pub(crate) mod quantity;
+pub(crate) mod size;
 mod volumes;
 
 use std::{
@@ -40,13 +41,15 @@ use crate::{
 
 /// The pod annotations that steer a simulated kubelet. Times are written like `30s`.
 pub mod annotations {
-    /// How long after it reaches a ready node the pod turns Running and Ready. Default: at once.
+    /// How long after it reaches a ready node the pod turns Running and Ready. Default: the world's
+    /// `timing.podStart`.
     pub const START_AFTER: &str = "fake-aws.test/start-after";
-    /// How long the pod runs before it ends, unless its restart policy is `Always`. Default: for ever.
+    /// How long the pod runs before it ends, unless its restart policy is `Always`. Default:
+    /// `timing.jobRun`.
     pub const RUN_FOR: &str = "fake-aws.test/run-for";
     /// What it ends with. Default: 0.
     pub const EXIT_CODE: &str = "fake-aws.test/exit-code";
-    /// How much of its grace period a deleted pod uses. Default: none.
+    /// How much of its grace period a deleted pod uses. Default: `timing.podStop`.
     pub const STOP_AFTER: &str = "fake-aws.test/stop-after";
 }
 
@@ -219,8 +222,10 @@ pub(crate) async fn adopt_for(shared: &Shared, request: &Request) {
     const PATIENCE: Duration = Duration::from_secs(2);
     const NODE_CLASSES: (&str, &str) = ("EC2NodeClass", "/apis/karpenter.k8s.aws/v1/ec2nodeclasses");
     const NODE_POOLS: (&str, &str) = ("NodePool", "/apis/karpenter.sh/v1/nodepools");
+    const OVERLAYS: (&str, &str) = ("NodeOverlay", "/apis/karpenter.sh/v1alpha1/nodeoverlays");
     let kinds: &[(&str, &str)] = match request.operation.name {
         "DescribeSubnets" | "CreateLaunchTemplate" => &[NODE_CLASSES, NODE_POOLS],
+        "CreateFleet" => &[OVERLAYS],
         "GetParameter" if request.params().text("Name").is_some_and(|name| name.starts_with("/aws/")) => {
             return;
         }

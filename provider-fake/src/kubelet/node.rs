@@ -240,7 +240,7 @@ impl Kubelet {
             let first = self
                 .pods
                 .iter()
-                .filter_map(|(uid, worker)| Some((worker.next(is_ready)?, uid)))
+                .filter_map(|(uid, worker)| Some((worker.next(is_ready, self.plan.pod_times)?, uid)))
                 .min_by_key(|((at, _), _)| *at);
             tasks.extend(first.map(|((at, action), uid)| (at, Task::Pod(uid.clone(), action))));
         }
@@ -258,10 +258,7 @@ impl Kubelet {
                 Some(worker) => worker.perform(action, &self.cluster, &self.plan.address, now).await,
                 None => Ok(()),
             },
-            Task::Leave => match &self.uid {
-                Some(uid) => self.cluster.delete(&self.path(), uid).await,
-                None => Ok(()),
-            },
+            Task::Leave => self.leave().await,
         }
     }
 
@@ -269,28 +266,42 @@ impl Kubelet {
         format!("/api/v1/nodes/{}", self.plan.name)
     }
 
-    /// A node starts out NotReady. If the name is taken, only a Node of this very instance is taken over.
+    /// A node starts out NotReady. Like a real kubelet, this one takes over a Node that has its name, and
+    /// leaves that Node's provider id and labels as they are.
     async fn register(&mut self, now: Timestamp) -> Done {
         let mut object = self.plan.object.clone();
         object["status"]["conditions"] = self.conditions(&BTreeSet::from(["Ready".into()]), now);
         let node = match self.cluster.create("/api/v1/nodes", &object).await {
-            Err(Failure::Conflict) => self.cluster.get(&self.path()).await?,
+            Err(Failure::Conflict) => {
+                let status = json!({"status": object["status"]});
+                self.cluster.patch(&format!("{}/status", self.path()), &status).await?;
+                self.cluster.get(&self.path()).await?
+            }
             created => created?,
         };
-        if node["spec"]["providerID"] != self.plan.provider_id.as_str()
-            || !node["metadata"]["deletionTimestamp"].is_null()
-        {
-            return Err(Failure::Other("another node has this name".into()));
-        }
         self.uid = Some(Params(&node).at("metadata").text("uid").unwrap_or_default().into());
         Ok(())
+    }
+
+    /// Deletes the Node as the cloud controller manager would, unless another kubelet has taken it over.
+    async fn leave(&self) -> Done {
+        let Some(uid) = &self.uid else { return Ok(()) };
+        match self.cluster.get(&self.path()).await {
+            Ok(node) if node["status"]["nodeInfo"]["machineID"] == self.plan.instance_id.as_str() => {
+                self.cluster.delete(&self.path(), uid).await
+            }
+            other => settled(other),
+        }
     }
 
     async fn announce(&mut self, now: Timestamp) -> Done {
         let name = &self.plan.name;
         let metadata = json!({"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": self.uid}]});
         let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": self.lease_spec(now)});
-        settled(self.cluster.create(LEASES, &lease).await)?;
+        match self.cluster.create(LEASES, &lease).await {
+            Err(Failure::Conflict) => self.cluster.patch(&format!("{LEASES}/{name}"), &lease).await?,
+            created => settled(created)?,
+        }
         if self.options.volumes {
             let allocatable = json!({"count": self.plan.volume_limit});
             let driver = json!({"name": EBS_DRIVER, "nodeID": self.plan.instance_id, "topologyKeys": [EBS_ZONE_LABEL], "allocatable": allocatable});

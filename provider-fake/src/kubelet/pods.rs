@@ -11,7 +11,7 @@ use super::{
     annotations,
     cluster::{Cluster, Done, settled},
 };
-use crate::Span;
+use crate::{Span, state::times::PodTimes};
 
 /// The little of a pod that a kubelet reads, since every pod's every change is parsed.
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
@@ -40,6 +40,31 @@ struct Container {
     name: String,
     image: String,
     restart_policy: String,
+    startup_probe: Probe,
+    readiness_probe: Probe,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Probe {
+    initial_delay_seconds: u32,
+    period_seconds: Option<u32>,
+    success_threshold: u32,
+}
+
+impl Spec {
+    /// How soon every probe can have passed. Each delay counts from its container's start.
+    fn probes_pass_after(&self) -> Span {
+        let seconds = |probe: Probe| {
+            let repeats = probe.success_threshold.saturating_sub(1);
+            probe
+                .initial_delay_seconds
+                .saturating_add(repeats.saturating_mul(probe.period_seconds.unwrap_or(10)))
+        };
+        let containers = self.containers.iter().chain(&self.init_containers);
+        let probes = containers.flat_map(|container| [container.startup_probe, container.readiness_probe]);
+        Span::seconds(probes.map(seconds).max().unwrap_or(0))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -79,7 +104,9 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
-    Start,
+    Run {
+        ready: bool,
+    },
     /// With this exit code.
     Finish(i32),
     Remove,
@@ -119,7 +146,7 @@ impl Worker {
     }
 
     /// What is to be done next, and when.
-    pub fn next(&self, node_is_ready: bool) -> Option<(Timestamp, Action)> {
+    pub fn next(&self, node_is_ready: bool, usual: PodTimes) -> Option<(Timestamp, Action)> {
         /// A container's exit code after `SIGKILL`.
         const KILLED: i32 = 137;
         let Pod { metadata, spec, status } = &self.pod;
@@ -129,8 +156,11 @@ impl Worker {
         }
         if let Some(since) = self.stopping_since {
             let grace = u32::try_from(metadata.deletion_grace_period_seconds.unwrap_or(0)).unwrap_or(0);
-            let lingers =
-                self.annotation::<Span>(annotations::STOP_AFTER).filter(|_| !has_ended).unwrap_or_default();
+            let lingers = if has_ended {
+                Span::default()
+            } else {
+                self.annotation(annotations::STOP_AFTER).unwrap_or(usual.stop)
+            };
             // Whoever holds a finalizer, such as the Job controller, waits for a final phase.
             let is_awaited =
                 !has_ended && metadata.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty());
@@ -145,13 +175,21 @@ impl Worker {
             .iter()
             .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
         let Some(started) = self.started.filter(|_| is_ready) else {
+            let (runs_after, ready_after) = match self.annotation::<Span>(annotations::START_AFTER) {
+                Some(stated) => (stated, stated),
+                None if usual.waits_for_probes => (usual.start, usual.start.max(spec.probes_pass_after())),
+                None => (usual.start, usual.start),
+            };
+            let ready = self.started.is_some() || runs_after == ready_after;
             return Some((
-                self.arrived + self.annotation::<Span>(annotations::START_AFTER).unwrap_or_default(),
-                Action::Start,
+                self.arrived + if ready { ready_after } else { runs_after },
+                Action::Run { ready },
             ));
         };
-        let run_for =
-            self.annotation::<Span>(annotations::RUN_FOR).filter(|_| spec.restart_policy != "Always")?;
+        let run_for = self
+            .annotation(annotations::RUN_FOR)
+            .or(usual.job_run)
+            .filter(|_| spec.restart_policy != "Always")?;
         Some((started + run_for, Action::Finish(self.annotation(annotations::EXIT_CODE).unwrap_or(0))))
     }
 
@@ -166,19 +204,19 @@ impl Worker {
         let metadata = &self.pod.metadata;
         let text = |field: &Option<String>| field.clone().unwrap_or_default();
         let path = format!("/api/v1/namespaces/{}/pods/{}", text(&metadata.namespace), text(&metadata.name));
-        let exit_code = match action {
-            Action::Start => None,
-            Action::Finish(code) => Some(code),
+        let (exit_code, ready) = match action {
+            Action::Run { ready } => (None, ready),
+            Action::Finish(code) => (Some(code), false),
             Action::Remove => {
                 return cluster.delete(&path, &text(&metadata.uid)).await.map(|()| self.awaits_echo = true);
             }
         };
-        let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "status": self.status(exit_code, host_ip, now)});
+        let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "status": self.status(exit_code, ready, host_ip, now)});
         settled(cluster.patch(&format!("{path}/status"), &patch).await).map(|()| self.awaits_echo = true)
     }
 
-    /// Running and ready, or ended with this exit code.
-    fn status(&self, exit_code: Option<i32>, host_ip: &str, now: Timestamp) -> Value {
+    /// Running, or ended with this exit code.
+    fn status(&self, exit_code: Option<i32>, ready: bool, host_ip: &str, now: Timestamp) -> Value {
         let (started, now) = (format!("{:.0}", self.started.unwrap_or(now)), format!("{now:.0}"));
         let container = |container: &Container, exit_code: Option<i32>| {
             let state = match exit_code {
@@ -189,15 +227,15 @@ impl Worker {
                 }
             };
             let is_up = exit_code.is_none();
-            json!({"name": container.name, "image": container.image, "imageID": "", "ready": is_up, "started": is_up, "restartCount": 0, "state": state})
+            json!({"name": container.name, "image": container.image, "imageID": "", "ready": is_up && ready, "started": is_up, "restartCount": 0, "state": state})
         };
         let Spec { containers, init_containers, .. } = &self.pod.spec;
         let is_sidecar = |init: &Container| init.restart_policy == "Always" && exit_code.is_none();
         let own = [
             ("PodReadyToStartContainers", exit_code.is_none()),
             ("Initialized", true),
-            ("ContainersReady", exit_code.is_none()),
-            ("Ready", exit_code.is_none()),
+            ("ContainersReady", ready),
+            ("Ready", ready),
         ];
         let kept = self
             .pod

@@ -8,11 +8,14 @@ use tokio::time::{sleep, timeout};
 
 use super::Shared;
 use crate::{
-    Call, ConnectionDropped, DnsFault, Effect, FaultId, Service,
+    Call, ConnectionDropped, Delivery, DnsFault, Effect, FaultId, Service,
     api::{self, Request, error::ApiError, gate, sqs},
     fault::{ConnectionFault, ReplyFault},
     kubelet,
-    state::State,
+    state::{
+        State,
+        journal::{Notes, Refusals},
+    },
 };
 
 /// The domains whose names resolve to the fake cloud.
@@ -53,18 +56,34 @@ impl Entry {
         })
     }
 
-    async fn delay(&mut self, delay: Duration) {
+    /// A client that hangs up meanwhile leaves an entry too.
+    async fn delay(&mut self, shared: &Shared, delay: Duration) {
         self.0.delay_ms = delay.as_millis() as u64;
         if !delay.is_zero() {
-            sleep(delay).await;
+            let abandoned = || Self(Call { delivery: Delivery::Abandoned, ..self.0.clone() });
+            unless_hung_up(sleep(delay), || _ = shared.with(|state| abandoned().record(state))).await;
         }
     }
 
-    fn record(mut self, state: &mut State) {
+    /// Returns its sequence number.
+    fn record(mut self, state: &mut State) -> u64 {
         self.0.at = state.now;
         self.0.faults.append(&mut state.faults.recent);
-        state.journal.record(self.0);
+        state.journal.record(self.0)
     }
+}
+
+/// Waits. A client that hangs up drops the call's future, and then `hung_up` is called.
+async fn unless_hung_up(wait: impl Future<Output = ()>, hung_up: impl FnOnce()) {
+    struct OnDrop<F: FnOnce()>(Option<F>);
+    impl<F: FnOnce()> Drop for OnDrop<F> {
+        fn drop(&mut self) {
+            self.0.take().into_iter().for_each(|action| action());
+        }
+    }
+    let mut guard = OnDrop(Some(hung_up));
+    wait.await;
+    guard.0.take();
 }
 
 impl Shared {
@@ -76,6 +95,7 @@ impl Shared {
                 let mut entry = Entry(Call::new(unroutable.service, unroutable.action, Bytes::new()));
                 (entry.0.status, entry.0.error) =
                     (Some(response.status().as_u16()), Some(unroutable.error.code));
+                entry.0.message = Some(unroutable.error.message);
                 entry.record(state);
                 response
             }),
@@ -97,11 +117,13 @@ impl Shared {
             state.journal.count(request.operation.name);
             (gate::latency(state, request), gate::connection_fault(state, request))
         });
-        entry.delay(delay).await;
+        entry.delay(self, delay).await;
         if let Some((id, fault)) = broken {
-            self.with(|state| entry.record(state));
-            if fault == ConnectionFault::Hang {
-                self.fault_ends(id).await;
+            let hangs = fault == ConnectionFault::Hang;
+            entry.0.delivery = if hangs { Delivery::Held } else { Delivery::Dropped };
+            let sequence = self.with(|state| entry.record(state));
+            if hangs {
+                self.hold(sequence, self.fault_ends(id), Delivery::Dropped).await;
             }
             return Err(ConnectionDropped);
         }
@@ -115,14 +137,23 @@ impl Shared {
                 timeout(patience, self.until(|state| sqs::long_poll(state, request).is_none().then_some(())))
                     .await;
         }
-        let (response, spoiled) = self.with(|state| finish(state, request, admitted, entry));
+        let (response, spoiled, sequence) = self.with(|state| finish(state, request, admitted, entry));
         match spoiled {
             Some((_, ReplyFault::Lose)) => return Err(ConnectionDropped),
-            Some((id, ReplyFault::Hold)) => self.fault_ends(id).await,
-            Some((_, ReplyFault::Delay(delay))) => sleep(delay.duration()).await,
+            Some((id, ReplyFault::Hold)) => self.hold(sequence, self.fault_ends(id), Delivery::Sent).await,
+            Some((_, ReplyFault::Delay(delay))) => {
+                self.hold(sequence, sleep(delay.duration()), Delivery::Sent).await
+            }
             Some((_, ReplyFault::Fail)) | None => {}
         }
         Ok(response)
+    }
+
+    /// Holds a reply back until `release`, and notes in the journal what became of it.
+    async fn hold(&self, sequence: u64, release: impl Future<Output = ()>, then: Delivery) {
+        let deliver = |delivery| self.with(|state| state.journal.deliver(sequence, delivery));
+        unless_hung_up(release, || deliver(Delivery::Abandoned)).await;
+        deliver(then);
     }
 
     async fn fault_ends(&self, id: FaultId) {
@@ -150,7 +181,7 @@ impl Shared {
         });
         let failure = failure.or((!is_cloud_name(&host)).then_some(DnsFault::Nxdomain));
         entry.0.error = failure.map(|failure| failure.to_string());
-        entry.delay(delays.into_iter().sum()).await;
+        entry.delay(self, delays.into_iter().sum()).await;
         self.with(|state| entry.record(state));
         failure.map_or(Ok(()), Err)
     }
@@ -162,25 +193,28 @@ fn finish(
     request: &Request,
     admitted: Result<(), ApiError>,
     mut entry: Entry,
-) -> (Response<Bytes>, Option<(FaultId, ReplyFault)>) {
+) -> (Response<Bytes>, Option<(FaultId, ReplyFault)>, u64) {
     let (service, request_id) = (request.service, state.chatter.uuid());
     let mut outcome = admitted.and_then(|()| api::execute(state, request, &request_id));
     let spoiled = outcome.is_ok().then(|| gate::reply_fault(state, request)).flatten();
     if let Some((_, ReplyFault::Fail)) = spoiled {
         outcome = Err(ApiError::internal(service));
     }
-    let notes = state.journal.take_notes();
-    (entry.0.instances, entry.0.error) = (notes.instances, notes.error);
+    let Notes { instances, refusals: Refusals { pools, message, error } } = state.journal.take_notes();
+    (entry.0.instances, entry.0.refused, entry.0.message, entry.0.error) = (instances, pools, message, error);
     let response = match outcome {
         Ok(body) => api::respond(service, 200, &request_id, body),
         Err(error) => {
             let response = error.to_response(service, &request_id);
-            entry.0.error = Some(error.code);
+            (entry.0.error, entry.0.message) = (Some(error.code), Some(error.message));
             response
         }
     };
-    entry.0.status =
-        Some(response.status().as_u16()).filter(|_| !matches!(spoiled, Some((_, ReplyFault::Lose))));
-    entry.record(state);
-    (response, spoiled)
+    entry.0.delivery = match spoiled {
+        Some((_, ReplyFault::Lose)) => Delivery::Dropped,
+        Some((_, ReplyFault::Hold | ReplyFault::Delay(_))) => Delivery::Held,
+        Some((_, ReplyFault::Fail)) | None => Delivery::Sent,
+    };
+    entry.0.status = Some(response.status().as_u16()).filter(|_| entry.0.delivery != Delivery::Dropped);
+    (response, spoiled, entry.record(state))
 }

@@ -12,12 +12,10 @@ use axum::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::Shared;
-use crate::{Call, Error, FakeCloud, FaultId, FaultStatus, Service, World};
+use super::{Shared, overview::overview};
+use crate::{Call, Error, FakeCloud, Fault, FaultId, FaultStatus, Service, World, world::documents};
 
 const MAX_BODY_BYTES: usize = 16 << 20;
-/// How many instances and calls the page shows.
-const PAGE_ROWS: usize = 200;
 
 /// The page's files: path, media type and text.
 const ASSETS: [(&str, &str, &str); 3] = [
@@ -92,9 +90,13 @@ fn found(id: FaultId, status: Option<FaultStatus>) -> Reply<FaultStatus> {
     status.map(Json).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no fault {id}")))
 }
 
-async fn inject(cloud: Cloud, body: String) -> Reply<FaultStatus> {
-    let id = cloud.inject(body.parse()?)?;
-    found(id, cloud.faults().into_iter().find(|status| status.id == id))
+/// Takes one fault and gives its record, or takes a fault file and gives a list of them.
+async fn inject(cloud: Cloud, body: String) -> Reply<Value> {
+    let is_file = documents::<Value>(&body).is_ok_and(|all| all.iter().any(|it| it.get("faults").is_some()));
+    let faults = if is_file { Fault::parse_all(&body)? } else { vec![body.parse()?] };
+    let ids = cloud.shared.with(|state| state.inject_all(faults))?;
+    let statuses: Vec<_> = cloud.faults().into_iter().filter(|status| ids.contains(&status.id)).collect();
+    Ok(Json(if is_file { json!(statuses) } else { json!(statuses.first()) }))
 }
 
 async fn remove_fault(cloud: Cloud, Path(id): Path<FaultId>) -> Reply<FaultStatus> {
@@ -150,23 +152,4 @@ async fn patch_world(cloud: Cloud, body: String) -> Reply<World> {
 async fn adopt(cloud: Cloud, body: String) -> Reply<World> {
     cloud.adopt(&parse::<Vec<Value>>(&body)?)?;
     Ok(Json(cloud.world()))
-}
-
-/// What the page shows.
-async fn overview(cloud: Cloud) -> Json<Value> {
-    Json(cloud.shared.with(|state| {
-        let instances = state.machines.from(0).rev().map(|machine| &machine.record);
-        let (live, ended) =
-            (instances.clone().filter(|it| it.is_live()), instances.filter(|it| !it.is_live()));
-        json!({
-            "region": state.world.region,
-            "zones": state.catalog.zones.iter().map(|zone| &zone.name).collect::<Vec<_>>(),
-            "liveInstances": state.machines.live().count(),
-            "costPerHour": state.machines.cost_per_hour(),
-            "callCount": state.journal.counts.values().sum::<u64>(),
-            "instances": live.chain(ended).take(PAGE_ROWS).collect::<Vec<_>>(),
-            "calls": state.journal.since(0).rev().take(PAGE_ROWS).collect::<Vec<_>>(),
-            "faults": state.faults.statuses(state.now),
-        })
-    }))
 }

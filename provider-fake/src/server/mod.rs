@@ -4,6 +4,7 @@ mod calls;
 mod control;
 mod dns;
 mod http;
+mod overview;
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},

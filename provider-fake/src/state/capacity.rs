@@ -7,7 +7,7 @@ use std::{
 
 use super::{State, target::Target};
 use crate::{
-    CapacityType, Effect, Fault, FaultId, InstanceType, Launchable, Match, Profile, Service,
+    CapacityType, Effect, Fault, FaultId, InstanceType, Match, Offering, Profile, Service,
     api::{
         error::{ApiError, is_capacity_code, is_pool_error},
         fail,
@@ -142,32 +142,24 @@ impl State {
 
     /// Where a fleet would get an instance now. Nowhere, while a fault is on that is about more than
     /// capacity or prices.
-    pub(crate) fn launchable(&self) -> Vec<Launchable> {
+    pub(crate) fn launchable(&self) -> Vec<Offering> {
         let call = CallKind { service: Service::Ec2, action: "CreateFleet", dry_run: false, by_owner: false };
         let faults: Vec<_> = self.faults.active(self.now).map(|injected| &injected.fault).collect();
         let is_about_capacity = |fault: &&Fault| match &fault.effect {
             Effect::Error { code, .. } => is_capacity_code(code),
             effect => matches!(effect, Effect::Capacity(_) | Effect::Quota(_) | Effect::PriceFactor(_)),
         };
-        let mut found = Vec::new();
-        for listing in self.catalog.listings.iter().filter(|_| faults.iter().all(is_about_capacity)) {
-            let kind = &listing.kind;
-            let sold_as = [(CapacityType::OnDemand, kind.on_demand), (CapacityType::Spot, kind.spot)];
-            for zone in self.catalog.zones_offering(listing) {
-                for (capacity_type, _) in sold_as.into_iter().filter(|(_, is_sold)| *is_sold) {
-                    let pool = Subject::pool(&kind.name, &zone.name, capacity_type);
-                    let mut subnets = self.resources.subnets.values().filter(|it| it.zone == zone.name);
-                    if subnets.all(|subnet| subnet.free > 0)
-                        && !faults.iter().any(|fault| is_pool_error(fault) && contests(&fault.matches, pool))
-                        && self.within_quotas(self.depth(pool, call), pool, kind.vcpus, call).count > 0
-                    {
-                        let (instance_type, zone) = (Arc::clone(kind), zone.name.clone());
-                        found.push(Launchable { instance_type, zone, capacity_type });
-                    }
-                }
-            }
+        if !faults.iter().all(is_about_capacity) {
+            return Vec::new();
         }
-        found
+        let has_room = |offering: &Offering| {
+            let Offering { instance_type: kind, zone, capacity_type } = offering;
+            let pool = Subject::pool(&kind.name, zone, *capacity_type);
+            self.resources.subnets.values().filter(|it| it.zone == *zone).all(|subnet| subnet.free > 0)
+                && !faults.iter().any(|fault| is_pool_error(fault) && contests(&fault.matches, pool))
+                && self.within_quotas(self.depth(pool, call), pool, kind.vcpus, call).count > 0
+        };
+        self.catalog.offerings().filter(has_room).collect()
     }
 
     /// What EC2 itself has left in a pool.
@@ -258,6 +250,7 @@ impl State {
         wanted: u32,
         attempt: &mut Attempt,
     ) -> (u32, Option<ApiError>) {
+        self.faults.aim(self.now, attempt.call, target.subject());
         let may_use_open = target.capacity_type == CapacityType::OnDemand
             && target.blueprint.reservation_preference() != "none";
         let open = self.resources.reservations.values().filter(|reservation| {

@@ -13,6 +13,8 @@ impl Dice {
     pub const RESOURCES: u64 = 0;
     /// The stream of request ids, messages and credentials, which polling draws on.
     pub const CHATTER: u64 = u64::MAX;
+    /// The stream of boot delays.
+    pub const BOOTS: u64 = u64::MAX - 1;
 
     pub fn new(seed: u64, stream: u64) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
@@ -23,6 +25,10 @@ impl Dice {
     /// From 0 up to but not including 1.
     pub fn fraction(&mut self) -> f64 {
         (self.0.next_u64() >> 11) as f64 / (1u64 << 53) as f64
+    }
+
+    pub fn choose<T: Copy>(&mut self, options: &[T]) -> Option<T> {
+        options.get((self.fraction() * options.len() as f64) as usize).copied()
     }
 
     /// Sixteen hex digits.

@@ -5,7 +5,7 @@ use super::{
     machines::{Reason, Serial},
 };
 use crate::{
-    Effect, Error, Fault, FaultId, FaultStatus, InstanceState, Span, Terminator,
+    Effect, Error, Fault, FaultId, FaultStatus, InstanceState, Match, Span, Terminator,
     fault::{Event, Phase, active::Faults},
 };
 
@@ -14,16 +14,7 @@ const MAINTENANCE_NOTICE: Span = Span::seconds(3600);
 
 impl State {
     pub fn inject(&mut self, fault: Fault) -> Result<FaultId, Error> {
-        fault.check().map_err(Error::Fault)?;
-        let matches = &fault.matches;
-        if let Some(problem) =
-            self.catalog.unmatched(matches.zone.as_deref(), matches.instance_type.as_deref())
-        {
-            return Err(Error::Fault(problem));
-        }
-        if self.faults.len() >= Faults::MAX {
-            return Err(Error::Fault(format!("there are already {} faults", Faults::MAX)));
-        }
+        self.check_faults(std::slice::from_ref(&fault)).map_err(Error::Fault)?;
         let injected = self.faults.add(fault, self.seed, self.now);
         let (id, starts, ends) = (injected.id, injected.starts, injected.ends);
         self.set_timer(starts, Timer::FaultStarts(id));
@@ -32,6 +23,33 @@ impl State {
         }
         self.advance(self.now);
         Ok(id)
+    }
+
+    /// Injects all of them, or none.
+    pub fn inject_all(&mut self, faults: Vec<Fault>) -> Result<Vec<FaultId>, Error> {
+        self.check_faults(&faults).map_err(Error::Fault)?;
+        faults.into_iter().map(|fault| self.inject(fault)).collect()
+    }
+
+    /// Refuses faults that could never hit in this cloud, or that it has no room for.
+    fn check_faults(&self, faults: &[Fault]) -> Result<(), String> {
+        if self.faults.len() + faults.len() > Faults::MAX {
+            return Err(format!("a cloud takes at most {} faults", Faults::MAX));
+        }
+        for fault in faults {
+            fault.check()?;
+            let [zone, instance_type] = [&fault.matches.zone, &fault.matches.instance_type]
+                .map(|pattern| pattern.as_deref().filter(|pattern| *pattern != Match::NEXT));
+            if let Some(problem) = self.catalog.unmatched(zone, instance_type) {
+                return Err(problem);
+            }
+            if fault.is_for_lookups() && !self.serves_dns {
+                return Err(
+                    "it is for DNS, which this cloud does not serve; start it with --dns-listen".into()
+                );
+            }
+        }
+        Ok(())
     }
 
     pub fn remove_fault(&mut self, id: FaultId) -> Option<FaultStatus> {
@@ -114,6 +132,9 @@ impl State {
         let now = self.now;
         let Some(machine) = self.machines.get_mut(serial) else { return };
         machine.struck.push((id, event.clone()));
+        if !machine.record.faults.contains(&id) {
+            machine.record.faults.push(id);
+        }
         match event {
             Event::SpotInterruption | Event::ReservationInterruption => {
                 machine.record.warned_at.get_or_insert(now);

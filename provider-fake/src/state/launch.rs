@@ -32,7 +32,8 @@ impl State {
         for (target, count) in &attempt.claimed {
             let mut serials = Vec::new();
             for _ in 0..*count {
-                let record = self.new_record(target, tags, client_token);
+                let mut record = self.new_record(target, tags, client_token);
+                let flaws = self.draw_flaws(target, &mut record, attempt.call);
                 let serial = self.machines.next_serial();
                 let machine = Machine {
                     serial,
@@ -42,10 +43,11 @@ impl State {
                     partition: self.partition_for(target, serial),
                     visible_at,
                     booted_at: self.now,
+                    boot_delay: self.boots.choose(&self.times.boot_delays).unwrap_or_default(),
                     holds_capacity: true,
                     protected: target.blueprint.params().is_true("DisableApiTermination"),
                     reason: None,
-                    flaws: self.draw_flaws(target, &record.id, attempt.call),
+                    flaws,
                     struck: Vec::new(),
                     stuck: None,
                     impaired_since: None,
@@ -101,6 +103,7 @@ impl State {
             warned_at: None,
             terminated_at: None,
             terminated_by: None,
+            faults: self.repriced([target.subject()].into_iter()).into_iter().collect(),
             user_data: target.blueprint.user_data.clone(),
         }
     }
@@ -112,16 +115,18 @@ impl State {
         (group.strategy == PlacementStrategy::Partition).then_some(asked.unwrap_or(next))
     }
 
-    fn draw_flaws(&mut self, target: &Target, instance_id: &str, call: CallKind) -> Vec<InstanceFault> {
-        let subject = Subject { instance_id, ..target.subject() };
-        let mut flaws = self.faults.draw_all(self.now, |injected| match &injected.fault.effect {
+    fn draw_flaws(&mut self, target: &Target, record: &mut Instance, call: CallKind) -> Vec<InstanceFault> {
+        let subject = Subject { instance_id: &record.id, ..target.subject() };
+        let drawn = self.faults.draw_all(self.now, |injected| match &injected.fault.effect {
             Effect::Instance(InstanceFault::StuckInShutdown) => None,
             Effect::Instance(flaw) => {
                 let matches = &injected.fault.matches;
-                (matches.selects_call(call) && matches.selects(subject)).then(|| flaw.clone())
+                (matches.selects_call(call) && matches.selects(subject)).then(|| (injected.id, flaw.clone()))
             }
             _ => None,
         });
+        let (faults, mut flaws): (Vec<_>, Vec<_>) = drawn.into_iter().unzip();
+        record.faults.extend(faults);
         if target.image.never_joins {
             flaws.push(InstanceFault::NeverJoins);
         }

@@ -52,6 +52,7 @@ impl State {
                 .then_some(())
         });
         machine.stuck = stuck.map(|(id, ())| id);
+        machine.record.faults.extend(machine.stuck);
         self.enter(serial, InstanceState::ShuttingDown);
         self.set_timer(self.now + self.times.shutdown, Timer::Settle(serial));
     }

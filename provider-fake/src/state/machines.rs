@@ -6,10 +6,11 @@ use std::{
 };
 
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::target::Target;
 use crate::{
-    FaultId, Instance, Tags,
+    FaultId, Instance, Span, Tags,
     fault::{Event, InstanceFault, active::Subject},
 };
 
@@ -32,6 +33,8 @@ pub(crate) struct Machine {
     pub visible_at: Timestamp,
     /// Its launch, or its last start.
     pub booted_at: Timestamp,
+    /// How much later than usual its node comes up.
+    pub boot_delay: Span,
     /// Whether it counts against pools and quotas.
     pub holds_capacity: bool,
     pub protected: bool,
@@ -68,6 +71,13 @@ impl Machine {
         Subject { instance_id: &self.record.id, ..self.target.subject() }
     }
 
+    /// What is wrong with it, in the words of the faults' syntax.
+    pub fn troubles(&self) -> Vec<Value> {
+        let events = self.struck.iter().map(|(_, event)| json!(event));
+        let stuck = self.stuck.map(|_| json!(InstanceFault::StuckInShutdown));
+        self.flaws.iter().map(|flaw| json!(flaw)).chain(events).chain(stuck).collect()
+    }
+
     pub fn suffers(&self, event: &Event) -> bool {
         self.struck.iter().any(|(_, struck)| struck == event)
     }
@@ -82,12 +92,17 @@ pub(crate) struct Machines {
     last: Serial,
     /// What the kubelets have yet to look at.
     changed: BTreeSet<Serial>,
+    /// Each instance under the number of its latest change, and the reverse.
+    by_revision: BTreeMap<u64, Serial>,
+    revisions: HashMap<Serial, u64>,
+    revision: u64,
 }
 
 impl Machines {
     /// An empty store whose kubelets learn that all of these are gone.
     pub fn successor(&self) -> Self {
-        Self { last: self.last, changed: self.all.keys().copied().collect(), ..Self::default() }
+        let changed = self.all.keys().copied().collect();
+        Self { last: self.last, revision: self.revision, changed, ..Self::default() }
     }
 
     pub fn next_serial(&mut self) -> Serial {
@@ -109,7 +124,22 @@ impl Machines {
 
     /// Tags change through [`set_tags`](Self::set_tags) only.
     pub fn get_mut(&mut self, serial: Serial) -> Option<&mut Machine> {
+        self.revise(serial);
         self.all.get_mut(&serial).inspect(|_| _ = self.changed.insert(serial))
+    }
+
+    fn revise(&mut self, serial: Serial) {
+        if self.all.contains_key(&serial) {
+            self.revision += 1;
+            self.revisions.insert(serial, self.revision).map(|earlier| self.by_revision.remove(&earlier));
+            self.by_revision.insert(self.revision, serial);
+        }
+    }
+
+    /// The latest revision, and the instances that have changed after an earlier one, in launch order.
+    pub fn changed_since(&self, revision: u64) -> (u64, Vec<Instance>) {
+        let serials: BTreeSet<_> = self.by_revision.range(revision + 1..).map(|(_, serial)| serial).collect();
+        (self.revision, serials.into_iter().map(|serial| self.all[serial].record.clone()).collect())
     }
 
     pub fn with_id(&self, id: &str) -> Option<&Machine> {
@@ -128,6 +158,7 @@ impl Machines {
 
     /// Replaces an instance's tags and gives the old ones.
     pub fn set_tags(&mut self, serial: Serial, tags: Tags) -> Tags {
+        self.revise(serial);
         let Some(machine) = self.all.get_mut(&serial) else { return Tags::new() };
         let old = std::mem::replace(&mut machine.record.tags, tags);
         for (key, value) in &old {
@@ -150,6 +181,7 @@ impl Machines {
         let Some(machine) = self.all.remove(&serial) else { return };
         self.by_id.remove(&machine.record.id);
         self.changed.remove(&serial);
+        self.revisions.remove(&serial).map(|revision| self.by_revision.remove(&revision));
         if self.forgotten.len() == MAX_FORGOTTEN {
             self.forgotten.pop_front();
         }

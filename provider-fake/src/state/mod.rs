@@ -15,6 +15,7 @@ pub(crate) mod queues;
 pub(crate) mod resources;
 pub(crate) mod target;
 pub(crate) mod templates;
+pub(crate) mod times;
 
 use std::collections::BTreeMap;
 
@@ -28,9 +29,10 @@ use self::{
     queues::Queue,
     resources::{Resources, Session},
     templates::Templates,
+    times::Times,
 };
 use crate::{
-    Error, FaultId, Profile, Span, World,
+    Error, FaultId, Profile, World,
     api::{idempotency::Replays, policy::Policy},
     catalog::Catalog,
     fault::active::{Faults, Tokens},
@@ -48,6 +50,7 @@ pub(crate) struct State {
     pub policy: Option<Policy>,
     pub ids: Dice,
     pub chatter: Dice,
+    boots: Dice,
     pub resources: Resources,
     pub templates: Templates,
     pub machines: Machines,
@@ -62,6 +65,8 @@ pub(crate) struct State {
     pub journal: Journal,
     /// Whether simulated kubelets have a cluster.
     pub attached: bool,
+    /// Whether clients can look names up here.
+    pub serves_dns: bool,
     /// Ties fire in the order in which they were set.
     timers: BTreeMap<(Timestamp, u64), Timer>,
     timers_set: u64,
@@ -83,40 +88,9 @@ pub(crate) enum Timer {
     Wake,
 }
 
-/// The world's [`Timing`](crate::world::Timing), completed from the profile.
-#[derive(Clone, Copy)]
-pub(crate) struct Times {
-    pub running: Span,
-    pub join: Span,
-    pub ready: Span,
-    pub devices: Span,
-    pub shutdown: Span,
-    pub consistency: Span,
-    pub iam_propagation: Span,
-    pub node_removal: Span,
-}
-
-impl Times {
-    fn new(world: &World, profile: Profile) -> Self {
-        let timing = &world.timing;
-        let or = |set: Option<Span>, like_aws: u32| {
-            set.unwrap_or(Span::seconds(if profile == Profile::Aws { like_aws } else { 0 }))
-        };
-        Self {
-            running: or(timing.running, 5),
-            join: or(timing.join, 25),
-            ready: or(timing.ready, 40),
-            devices: or(timing.devices, 60),
-            shutdown: or(timing.shutdown, 45),
-            consistency: or(timing.consistency, 2),
-            iam_propagation: or(timing.iam_propagation, 8),
-            node_removal: timing.node_removal.unwrap_or(Span::seconds(55)),
-        }
-    }
-}
-
 impl State {
-    pub fn new(world: World, profile: Profile, seed: u64, now: Timestamp) -> Result<Self, Error> {
+    pub fn new(mut world: World, profile: Profile, seed: u64, now: Timestamp) -> Result<Self, Error> {
+        world.adopt_manifests = Some(world.adopts());
         let (catalog, policy) = populate::validate(&world).map_err(Error::World)?;
         let mut state = Self {
             now,
@@ -129,6 +103,7 @@ impl State {
             policy,
             ids: Dice::new(seed, Dice::RESOURCES),
             chatter: Dice::new(seed, Dice::CHATTER),
+            boots: Dice::new(seed, Dice::BOOTS),
             resources: Resources::default(),
             templates: Templates::default(),
             machines: Machines::default(),
@@ -140,6 +115,7 @@ impl State {
             faults: Faults::default(),
             journal: Journal::default(),
             attached: false,
+            serves_dns: true,
             timers: BTreeMap::new(),
             timers_set: 0,
         };
@@ -149,7 +125,7 @@ impl State {
 
     pub fn reset(&mut self) -> Result<(), Error> {
         let mut fresh = Self::new(self.initial.clone(), self.profile, self.seed, self.now)?;
-        fresh.attached = self.attached;
+        (fresh.attached, fresh.serves_dns) = (self.attached, self.serves_dns);
         fresh.machines = self.machines.successor();
         *self = fresh;
         Ok(())
@@ -173,7 +149,7 @@ impl State {
 
     /// Whether names that only the controller's settings hold, such as its queue's, are taken on trust.
     pub fn is_adopting(&self) -> bool {
-        self.attached && self.world.adopt_manifests
+        self.attached && self.world.adopts()
     }
 
     pub fn set_timer(&mut self, at: Timestamp, timer: Timer) {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::null_as_default;
-use crate::Span;
+use crate::{Requirement, Span};
 
 /// The defaults for whatever a world leaves unsaid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -17,17 +17,26 @@ pub enum Profile {
     Instant,
     /// AWS's token buckets, with plausible quotas, boot times and consistency lag.
     Aws,
+    /// `aws` with no quotas, uneven boots, pods that take time to start and stop, and Jobs that end.
+    Production,
+}
+
+impl Profile {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Instant => "instant",
+            Self::Aws => "aws",
+            Self::Production => "production",
+        }
+    }
 }
 
 impl FromStr for Profile {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        match name {
-            "instant" => Ok(Self::Instant),
-            "aws" => Ok(Self::Aws),
-            _ => Err(format!("unknown profile `{name}`; expected `instant` or `aws`")),
-        }
+        let known = [Self::Instant, Self::Aws, Self::Production].into_iter().find(|it| it.name() == name);
+        known.ok_or_else(|| format!("unknown profile `{name}`; expected `instant`, `aws` or `production`"))
     }
 }
 
@@ -53,6 +62,14 @@ pub struct Timing {
     pub credentials: Option<Span>,
     /// From an instance's termination until its Node is deleted, as the cloud controller manager would.
     pub node_removal: Option<Span>,
+    /// Each instance draws one of these, and joins and turns `Ready` that much later.
+    pub boot_delays: Option<Vec<Span>>,
+    /// From a pod's binding until it runs.
+    pub pod_start: Option<Span>,
+    /// How much of its grace period a deleted pod uses.
+    pub pod_stop: Option<Span>,
+    /// How long a pod runs that is not restarted, such as a Job's.
+    pub job_run: Option<Span>,
 }
 
 /// What simulated nodes are like.
@@ -66,6 +83,19 @@ pub struct Nodes {
     /// Taint keys that an agent on the node removes, and how long after launch.
     #[serde(deserialize_with = "null_as_default")]
     pub startup_taints: BTreeMap<String, Span>,
+    /// What device plugins advertise beyond the hardware's own, such as slices of a GPU. Applied in order.
+    #[serde(deserialize_with = "null_as_default")]
+    pub extended_resources: Vec<ExtendedResources>,
+}
+
+/// Resources of the nodes that meet some requirements, as a NodeOverlay's `spec` states them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExtendedResources {
+    #[serde(deserialize_with = "null_as_default")]
+    pub requirements: Vec<Requirement>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub capacity: BTreeMap<String, String>,
 }
 
 /// The behaviours of client tokens that AWS does not document.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Architecture, CapacityReservation, Image, InstanceProfile, PlacementGroup, Role, SecurityGroup, Subnet,
-    World,
+    Architecture, CapacityReservation, ExtendedResources, Image, InstanceProfile, PlacementGroup, Role,
+    SecurityGroup, Subnet, World,
 };
 use crate::{
     Tags,
@@ -69,8 +70,22 @@ pub(super) fn adopt(world: &mut World, manifests: &[&Value]) {
                     world.nodes.startup_taints.entry(key.into()).or_default();
                 }
             }
+            Some("NodeOverlay") => adopt_overlay(world, spec),
             _ => {}
         }
+    }
+}
+
+/// An overlay tells the controller of resources that something on the nodes advertises.
+fn adopt_overlay(world: &mut World, spec: Params) {
+    let amount = |amount: &Value| amount.as_str().map_or_else(|| amount.to_string(), String::from);
+    let resources = ExtendedResources {
+        requirements: Vec::deserialize(spec.at("requirements").0).unwrap_or_default(),
+        capacity: spec.at("capacity").fields().map(|(name, it)| (name.into(), amount(it.0))).collect(),
+    };
+    let known = &mut world.nodes.extended_resources;
+    if !resources.capacity.is_empty() && !known.contains(&resources) {
+        known.push(resources);
     }
 }
 

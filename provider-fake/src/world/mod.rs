@@ -12,23 +12,25 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 pub use self::{behaviour::*, resources::*};
-use crate::{Error, InstanceType, Tags, catalog::zone_names};
+use crate::{
+    Error, InstanceType, Offering, Tags,
+    catalog::{Catalog, zone_names},
+};
 
 /// The largest world or fault file.
 const MAX_FILE_BYTES: usize = 16 << 20;
 
 /// What exists. Every field is optional in a file.
 ///
-/// [`World::default`] holds the real EC2 catalogue and adopts manifests. A world that is parsed is strict
-/// unless it sets `adoptManifests: true`. A list that is left out gets the default named on its field, and
-/// an empty list means none.
+/// A list that is left out gets the default named on its field, and an empty list means none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default = "World::strict", deny_unknown_fields, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct World {
     pub region: String,
     pub account: String,
-    /// Create whatever the node classes and pools of the attached cluster select.
-    pub adopt_manifests: bool,
+    /// Create whatever the node classes and pools of the attached cluster select. Default: yes, unless
+    /// the world lists some of what they select by, such as its subnets.
+    pub adopt_manifests: Option<bool>,
     #[serde(deserialize_with = "null_as_default")]
     pub cluster: Cluster,
     /// Default: the region's real zones. Zones that are listed all get a default subnet.
@@ -78,17 +80,10 @@ pub struct World {
 
 impl Default for World {
     fn default() -> Self {
-        Self { adopt_manifests: true, ..Self::strict() }
-    }
-}
-
-impl World {
-    /// The world of an empty file.
-    pub fn strict() -> Self {
         Self {
             region: "us-east-1".into(),
             account: "123456789012".into(),
-            adopt_manifests: false,
+            adopt_manifests: None,
             cluster: Cluster::default(),
             zones: None,
             catalog: None,
@@ -111,6 +106,22 @@ impl World {
             client_tokens: ClientTokens::default(),
         }
     }
+}
+
+impl World {
+    /// The default world, but with only what it lists.
+    pub fn strict() -> Self {
+        Self { adopt_manifests: Some(false), ..Self::default() }
+    }
+
+    /// Whether it creates what manifests select.
+    pub fn adopts(&self) -> bool {
+        self.adopt_manifests.unwrap_or_else(|| {
+            (self.subnets.is_none() && self.security_groups.is_none() && self.roles.is_none())
+                && (self.images.is_empty() && self.parameters.is_empty() && self.instance_profiles.is_empty())
+                && (self.capacity_reservations.is_empty() && self.placement_groups.is_empty())
+        })
+    }
 
     /// The default world, in the region whose zones the manifests name, with all that they select.
     pub fn for_manifests<'a>(manifests: impl IntoIterator<Item = &'a Value>) -> Self {
@@ -123,9 +134,26 @@ impl World {
         world
     }
 
-    /// Adds whatever these EC2NodeClasses and NodePools select and the world lacks.
+    /// Adds whatever these EC2NodeClasses, NodePools and NodeOverlays select and the world lacks.
     pub fn adopt<'a>(&mut self, manifests: impl IntoIterator<Item = &'a Value>) {
+        self.adopt_manifests = Some(self.adopts());
         manifests::adopt(self, &manifests.into_iter().collect::<Vec<_>>());
+    }
+
+    /// What is for sale in the zones that have a subnet, each with its US dollars an hour.
+    pub fn price_list(&self) -> Result<Vec<(Offering, f64)>, Error> {
+        let (catalog, subnets) = (Catalog::new(self).map_err(Error::World)?, self.listed_subnets());
+        let usable = catalog.offerings().filter(|it| subnets.iter().any(|subnet| subnet.zone == it.zone));
+        let priced = |it: Offering| {
+            catalog.price(&it.instance_type, &it.zone, it.capacity_type).map(|price| (it, price))
+        };
+        Ok(usable.filter_map(priced).collect())
+    }
+
+    /// The CPU, memory, pods and accelerators that a Linux node of this type offers to pods. `kubelet` is
+    /// the field of an EC2NodeClass, or null.
+    pub fn allocatable(&self, kind: &InstanceType, kubelet: &Value) -> BTreeMap<String, String> {
+        crate::kubelet::size::allocatable(self, kind, kubelet)
     }
 
     /// Reads a world file, or the JSON that the AWS CLI prints for `describe` calls, one after another.
@@ -167,7 +195,8 @@ impl World {
         self.roles.clone().unwrap_or_else(|| vec![Role { name, ..Role::default() }])
     }
 
-    pub(crate) fn listed_queues(&self) -> Vec<String> {
+    /// The queues that get events.
+    pub fn listed_queues(&self) -> Vec<String> {
         self.queues.clone().unwrap_or_else(|| vec![self.cluster.name.clone()])
     }
 }
@@ -181,7 +210,7 @@ impl FromStr for World {
         }
         let mut worlds: Vec<Self> = documents(text).map_err(Error::World)?;
         match worlds.len() {
-            0 | 1 => Ok(worlds.pop().unwrap_or_else(Self::strict)),
+            0 | 1 => Ok(worlds.pop().unwrap_or_default()),
             count => Err(Error::World(format!("a file holds one world, and this has {count} documents"))),
         }
     }

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use console::style;
 use itertools::Itertools;
 use tenon_controller::{manifest, offline};
 use tenon_e2e::container::ContainerBackend;
@@ -15,12 +14,13 @@ use tenon_e2e::engine::Harness;
 use tenon_e2e::harness::Backend;
 use tenon_e2e::kind::{KindBackend, KindOptions};
 use tenon_e2e::local::{ControllerCommand, LocalBackend, binaries};
-use tenon_e2e::record::{RunRecord, Verdict, stopwatch};
 use tenon_e2e::scenario::{Manifest, Scenario};
-use tenon_e2e::{experiments, html, junit, monkey, runner};
+use tenon_e2e::{experiments, monkey, runner};
 
-use super::live::{self, Live, count};
-use super::sim;
+use super::live::{self, Live};
+use super::results::{Results, file_stem};
+use super::thresholds::Thresholds;
+use super::{compare, sim};
 
 /// With more seeds than this, only the runs that fail are shown and get files of their own.
 const SWEEP: u64 = 20;
@@ -35,6 +35,8 @@ pub struct Args {
 enum Command {
     /// Run scenarios, and exit with 0 only if every check holds
     Run(Box<RunArgs>),
+    /// Show two runs side by side, such as those before and after a change
+    Compare(compare::Args),
     /// Print the JSON Schema of scenario files
     Schema,
     /// List the built-in scenarios, or print one to start your own from
@@ -87,6 +89,8 @@ struct RunArgs {
     image: Option<String>,
     #[command(flatten)]
     kind: KindOptions,
+    #[command(flatten)]
+    thresholds: Thresholds,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -111,6 +115,7 @@ enum Controller {
 pub async fn run(args: Args) -> Result<ExitCode> {
     match args.command {
         Command::Run(args) => run_scenarios(*args).await,
+        Command::Compare(args) => compare::run(&args),
         Command::Schema => {
             println!("{:#}", Scenario::schema());
             Ok(ExitCode::SUCCESS)
@@ -150,13 +155,13 @@ async fn run_scenarios(args: RunArgs) -> Result<ExitCode> {
             let live = Live::announcing(scenario, narrate, interrupt.clone());
             let run = runner::run(&*backend, &monkey::draw(scenario, seed)?, seed, &live).await;
             drop(live);
-            results.add(run)?;
+            results.add(&run)?;
         }
     } else {
         sim::run(runs, narrate, &interrupt, &mut results).await?;
     }
-    let code = results.finish()?;
-    Ok(if interrupt.is_cancelled() { ExitCode::FAILURE } else { code })
+    let all_pass = results.finish()?.into_iter().all(|verdict| args.thresholds.allow(verdict));
+    Ok(if all_pass && !interrupt.is_cancelled() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 impl RunArgs {
@@ -165,15 +170,17 @@ impl RunArgs {
         let added = manifest::read(&self.files)?;
         if self.crds.is_empty() && !added.is_empty() {
             for warning in offline::check(added.iter().cloned(), &tenon_provider_aws::info())? {
-                eprintln!("{} {warning}", style("note:").yellow());
+                live::note(warning);
             }
         }
         let added = added.into_iter().map(|read| Manifest::Object(read.value)).collect_vec();
         let (mut scenarios, mut names) = (Vec::new(), BTreeSet::new());
-        for scenario in self.scenarios.iter().map(|path| scenarios_at(path, &added)).flatten_ok() {
+        for scenario in self.scenarios.iter().map(|path| scenarios_at(path)).flatten_ok() {
             let mut scenario = scenario?;
             ensure!(names.insert(file_stem(&scenario.name)), "two scenarios are named `{}`", scenario.name);
             scenario.manifests.extend(added.iter().cloned());
+            experiments::add_samples(&mut scenario)?;
+            scenario.finally.extend(self.thresholds.conditions());
             scenario.controller.env.extend(self.settings.iter().cloned());
             scenarios.push(scenario);
         }
@@ -238,12 +245,11 @@ pub fn own_controller() -> Result<ControllerCommand> {
     Ok(ControllerCommand::tenon(std::env::current_exe()?, crds))
 }
 
-/// `added` are the manifests that the command line adds to every scenario.
-fn scenarios_at(path: &Path, added: &[Manifest]) -> Result<Vec<Scenario>> {
+fn scenarios_at(path: &Path) -> Result<Vec<Scenario>> {
     if path.extension().is_some() || path.components().count() > 1 || path.exists() {
         return scenario_files(path)?.iter().map(|file| Scenario::load(file)).collect();
     }
-    let built_in = experiments::named(&path.to_string_lossy(), added)?;
+    let built_in = experiments::named(&path.to_string_lossy())?;
     ensure!(!built_in.is_empty(), "there is no file {}, and {}", path.display(), built_in_names());
     Ok(built_in)
 }
@@ -260,94 +266,6 @@ fn scenario_files(path: &Path) -> Result<Vec<PathBuf>> {
     ensure!(!files.is_empty(), "{} holds no scenario file", path.display());
     files.sort();
     Ok(files)
-}
-
-/// Prints each run's verdict, and writes the reports.
-pub struct Results {
-    folder: Option<PathBuf>,
-    /// Only what the summaries need, since a sweep has thousands.
-    runs: Vec<RunRecord>,
-    is_sweep: bool,
-    pages: Vec<html::Entry>,
-}
-
-impl Results {
-    fn new(folder: Option<PathBuf>, is_sweep: bool) -> Result<Self> {
-        if let Some(folder) = &folder {
-            fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        }
-        Ok(Self { folder, runs: Vec::new(), is_sweep, pages: Vec::new() })
-    }
-
-    pub fn add(&mut self, mut run: RunRecord) -> Result<()> {
-        let passed = run.checks.iter().filter(|check| check.verdict == Verdict::Passed).count();
-        let about = format!("{}, seed {}, {}", run.cluster, run.seed, stopwatch(run.duration));
-        let (mark, about) = match run.verdict() {
-            Verdict::Passed => (style("passed ").green(), format!("{}, {about}", count(passed, "check"))),
-            Verdict::Failed => (style("FAILED ").red().bold(), about),
-            Verdict::Skipped => (style("skipped").yellow(), run.skipped.clone().unwrap_or_default()),
-        };
-        if !self.is_sweep || run.verdict() == Verdict::Failed {
-            print!("{mark} {} {}\n{}", run.scenario, style(format!("({about})")).dim(), live::failures(&run));
-            if self.folder.is_some() && run.verdict() != Verdict::Skipped {
-                let stem = format!("{}-{}", file_stem(&run.scenario), run.seed);
-                self.write(&format!("{stem}.json"), &serde_json::to_string(&run)?)?;
-                self.write(&format!("{stem}.html"), &html::run(&run)?)?;
-                self.pages.push(html::Entry::new(format!("{stem}.html"), &run));
-            }
-        } else if (self.runs.len() + 1).is_multiple_of(100) {
-            eprintln!("{} runs so far", self.runs.len() + 1);
-        }
-        let events =
-            if run.verdict() == Verdict::Failed { std::mem::take(&mut run.events) } else { Vec::new() };
-        let (samples, calls, pod_waits, logs, steps) = Default::default();
-        self.runs.push(RunRecord { events, samples, calls, pod_waits, logs, steps, ..run });
-        Ok(())
-    }
-
-    /// Saves a shrunk scenario with the reports, or prints it if there are none.
-    pub fn add_scenario(&self, scenario: &Scenario) -> Result<()> {
-        let (name, yaml) =
-            (format!("{}.yaml", file_stem(&scenario.name)), serde_saphyr::to_string(scenario)?);
-        match &self.folder {
-            Some(folder) => println!(
-                "Shrunk to {}: {}",
-                count(scenario.steps.len(), "step"),
-                folder.join(&name).display()
-            ),
-            None => println!("---\n{yaml}"),
-        }
-        self.write(&name, &yaml)
-    }
-
-    fn finish(mut self) -> Result<ExitCode> {
-        self.runs.sort_by(|a, b| (&a.scenario, a.seed).cmp(&(&b.scenario, b.seed)));
-        self.write("index.html", &html::index(&self.pages)?)?;
-        self.write("junit.xml", &junit::render(&self.runs)?)?;
-        let [passed, failed, skipped] = [Verdict::Passed, Verdict::Failed, Verdict::Skipped]
-            .map(|verdict| self.runs.iter().filter(|run| run.verdict() == verdict).count());
-        if self.runs.len() > 1 {
-            println!("\n{passed} passed, {failed} failed, {skipped} skipped");
-        }
-        if let Some(folder) = &self.folder {
-            println!("Reports start at {}", folder.join("index.html").display());
-        }
-        ensure!(passed + failed > 0, "no scenario ran");
-        Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-    }
-
-    fn write(&self, name: &str, content: &str) -> Result<()> {
-        let Some(path) = self.folder.as_ref().map(|folder| folder.join(name)) else { return Ok(()) };
-        fs::write(&path, content).with_context(|| format!("cannot write {}", path.display()))
-    }
-}
-
-/// A scenario's name as part of a file's name.
-fn file_stem(name: &str) -> String {
-    name.chars()
-        .take(60)
-        .map(|letter| if letter.is_alphanumeric() || letter == '_' { letter } else { '-' })
-        .collect()
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, String> {

@@ -32,7 +32,7 @@ pub struct Args {
     /// Faults to start with
     #[arg(long, value_name = "FILE")]
     faults: Option<PathBuf>,
-    /// `aws` turns on AWS's token buckets, quotas, boot times and consistency lag
+    /// `aws` adds AWS's rate limits, quotas, boot times and lag; `production` also uneven boots and slow pods
     #[arg(long, value_name = "NAME", default_value = "instant")]
     profile: Profile,
     /// The same seed and calls give the same outcomes

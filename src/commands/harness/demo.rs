@@ -8,9 +8,11 @@ use tenon_e2e::local::{LocalBackend, binaries};
 use tenon_e2e::record::{CheckKind, Verdict};
 use tenon_e2e::runner;
 use tenon_e2e::scenario::Scenario;
+use tenon_e2e::words::count;
 
 use super::chaos::own_controller;
-use super::live::{self, Live, count};
+use super::live::{self, Live};
+use super::results::describe;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {}
@@ -24,8 +26,8 @@ pub async fn run(_: Args) -> Result<ExitCode> {
     let run = runner::run(&backend, &scenario, scenario.seed, &live).await;
     drop(live);
 
-    if run.verdict() != Verdict::Passed {
-        print!("\n{}", live::failures(&run));
+    if run.verdict() == Verdict::Failed {
+        print!("\n{}", describe(&run));
         return Ok(ExitCode::FAILURE);
     }
     let invariants = run.checks.iter().filter(|check| check.kind == CheckKind::Invariant).count();

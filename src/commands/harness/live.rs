@@ -9,9 +9,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tenon_e2e::observe::Machine;
-use tenon_e2e::record::{CallRecord, Check, CheckKind, RunRecord, Sample, Verdict, stopwatch};
+use tenon_e2e::record::{CallRecord, Check, CheckKind, LogLine, Sample, Verdict};
 use tenon_e2e::runner::{Progress, Update};
 use tenon_e2e::scenario::{Scenario, Step};
+use tenon_e2e::words::{count, printable, seconds, stopwatch};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -33,6 +34,8 @@ pub struct Live {
 struct State {
     status: Sample,
     step_began: f64,
+    /// When the `expect` that is under way came true, if it has to last.
+    holds_since: Option<f64>,
     heading_began: f64,
     /// The time on the last line. News from the cloud and the log is polled, so it can come late.
     clock: f64,
@@ -62,7 +65,7 @@ impl Live {
         let look = ProgressStyle::with_template("{spinner:.cyan} {prefix}{wide_msg:.dim}");
         let bar =
             ProgressBar::new_spinner().with_style(look.unwrap_or_else(|_| ProgressStyle::default_spinner()));
-        bar.set_message(starting.to_owned());
+        bar.set_message(printable(starting));
         bar.enable_steady_tick(Duration::from_millis(120));
         Self { bar, narrate, interrupt, state: Mutex::default() }
     }
@@ -72,8 +75,8 @@ impl Live {
         let live = Self::new(&format!("starting {}", scenario.name), narrate, interrupt);
         live.print(format_args!(
             "{} {}",
-            style(&scenario.name).bold(),
-            style(scenario.description.trim_end()).dim()
+            style(printable(&scenario.name)).bold(),
+            style(printable(scenario.description.trim_end())).dim()
         ));
         live
     }
@@ -94,7 +97,7 @@ impl Live {
         self.show_status(state);
         state.said.clear();
         state.heading_began = state.step_began;
-        self.print(format_args!("\n{}", style(text).bold()));
+        self.print(format_args!("\n{}", style(printable(text)).bold()));
     }
 
     fn show_status(&self, state: &mut State) {
@@ -105,23 +108,26 @@ impl Live {
     }
 
     fn check(&self, check: &Check, state: &mut State) {
+        let name = printable(&check.name);
         match (check.verdict, check.kind) {
             (Verdict::Passed, CheckKind::Expectation) => {
-                let text = match check.name.rsplit_once(" within ") {
-                    Some((wanted, _)) => {
+                let after = |at: f64| format!("after {}", seconds(at - state.step_began));
+                let text = match (name.rsplit_once(" within "), state.holds_since) {
+                    (Some((wanted, _)), None) => format!("{wanted} {}", style(after(check.at)).dim()),
+                    (Some((wanted, _)), Some(since)) => {
                         format!(
                             "{wanted} {}",
-                            style(format!("after {:.1} s", check.at - state.step_began)).dim()
+                            style(format!("{}, and for {}", after(since), seconds(check.at - since))).dim()
                         )
                     }
-                    None => check.name.clone(),
+                    (None, _) => name,
                 };
                 self.line(check.at, format_args!("{} {text}", style("✓").green()), state);
             }
-            (Verdict::Skipped, CheckKind::Harness) => {
-                self.line(check.at, style(format!("! {}: {}", check.name, check.detail)).yellow(), state);
+            (Verdict::Untested, _) => {
+                self.line(check.at, style(format!("! {name}: {}", check.detail)).yellow(), state)
             }
-            (Verdict::Failed, _) => self.line(check.at, style(format!("✗ {}", check.name)).red(), state),
+            (Verdict::Failed, _) => self.line(check.at, style(format!("✗ {name}")).red(), state),
             _ => {}
         }
     }
@@ -132,21 +138,23 @@ impl Live {
                 Some(error) if call.service == "dns" => {
                     (error.clone(), format!("DNS fails for {}: {error}", call.action))
                 }
-                // Looking for something before creating it is routine.
-                Some(error)
-                    if !["NoSuchEntity", "NotFound", "AlreadyExists"]
-                        .iter()
-                        .any(|word| error.contains(word)) =>
-                {
+                Some(error) if call.failed() && call.message.is_none() => {
+                    (error.clone(), format!("AWS does not answer {}: {error}", call.action))
+                }
+                Some(error) if call.failed() => {
                     (error.clone(), format!("AWS answers {} with {error}", call.action))
                 }
+                None if let Some(pools) = call.refused.first() => (
+                    pools.code.clone(),
+                    format!("AWS refuses {} in {}: {}", pools.capacity_type, pools.zone, pools.code),
+                ),
                 _ if call.latency >= SLOW && call.at - call.latency >= state.heading_began => {
                     (call.action.clone(), format!("AWS takes {:.1} s over {}", call.latency, call.action))
                 }
                 _ => continue,
             };
             if state.said.insert(topic) {
-                self.line(call.at, style(text).yellow(), state);
+                self.line(call.at, style(printable(text)).yellow(), state);
             }
         }
         if let Some(last) = launched.last() {
@@ -158,11 +166,10 @@ impl Live {
         }
     }
 
-    fn log(&self, at: f64, text: &str, state: &mut State) {
-        let Ok(entry) = serde_json::from_str::<serde_json::Value>(text) else { return };
-        let field = |name: &str| entry[name].as_str().filter(|text| !text.is_empty());
-        if field("level").is_some_and(|level| ["WARN", "ERROR"].contains(&level)) {
-            let message = ["message", "error"].into_iter().filter_map(field).join(": ");
+    fn log(&self, line: &LogLine, state: &mut State) {
+        let (at, entry) = (line.at, line.entry());
+        if entry.is_warning() {
+            let message = printable(entry.message);
             // Lines that begin alike report the same thing, and lines that end alike have the same cause.
             let letters: String = message.chars().filter(char::is_ascii_alphabetic).collect();
             let length = letters.len().min(24);
@@ -182,15 +189,16 @@ impl Progress for Live {
         match update {
             Update::Started => self.bar.set_message("starting the controller"),
             Update::Step { at, step } => {
-                state.step_began = at;
-                self.bar.set_message(step.to_string());
+                (state.step_began, state.holds_since) = (at, None);
+                self.bar.set_message(printable(step));
                 match step {
                     Step::Say(text) => self.heading(text, state),
                     Step::Expect(_) | Step::Mark(_) => {}
-                    Step::Fault(_) | Step::ApiFault(_) => self.line(at, style(step).red(), state),
-                    _ => self.line(at, step, state),
+                    Step::Fault(_) | Step::ApiFault(_) => self.line(at, style(printable(step)).red(), state),
+                    _ => self.line(at, printable(step), state),
                 }
             }
+            Update::Holding { at } => state.holds_since = Some(at),
             Update::Settling { .. } => {
                 self.show_status(state);
                 self.bar.set_message("waiting for the cluster to come to rest");
@@ -201,8 +209,8 @@ impl Progress for Live {
                 self.bar.set_prefix(format!("{}  {}  ", stopwatch(status.at), in_words(status)));
             }
             Update::Cloud { calls, launched } => self.cloud(calls, launched, state),
-            Update::Log { at, text } => self.log(at, text, state),
-            Update::Note(note) => self.bar.suspend(|| eprintln!("{} {note}", style("note:").yellow())),
+            Update::Log(line) if self.narrate => self.log(line, state),
+            Update::Log(_) => {}
         }
     }
 
@@ -239,10 +247,6 @@ fn in_words(status: Sample) -> String {
     format!("{pods} running, {pending_pods} waiting · {nodes} · estimated ${cost_per_hour:.2} an hour")
 }
 
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// `launched 2 × m6a.large in us-east-1a`, from instance types and their zones.
 pub fn launches<'a>(instances: impl Iterator<Item = (&'a String, &'a String)>) -> String {
     const MOST: usize = 4;
@@ -252,24 +256,9 @@ pub fn launches<'a>(instances: impl Iterator<Item = (&'a String, &'a String)>) -
         ..=MOST => counts.iter().map(|(number, kind)| format!("{number} × {kind}")).join(", "),
         types => format!("{} instances of {types} types", kinds.len()),
     };
-    format!("launched {what} in {}", zones.iter().join(", "))
+    printable(format_args!("launched {what} in {}", zones.iter().join(", ")))
 }
 
-/// Each failed check, with what was found and the events that led to it.
-pub fn failures(run: &RunRecord) -> String {
-    let mut lines = Vec::new();
-    for check in run.failures() {
-        lines.push(format!(
-            "  {} {} {}",
-            style("✗").red(),
-            check.name,
-            style(format!("at {}", stopwatch(check.at))).dim()
-        ));
-        lines.extend(check.detail.lines().map(|line| format!("    {line}")));
-        let events = run.events_before(check, 6).into_iter();
-        lines.extend(events.map(|event| {
-            format!("      {}", style(console::truncate_str(&event.to_string(), LOG_WIDTH, "…")).dim())
-        }));
-    }
-    lines.into_iter().map(|line| line + "\n").collect()
+pub fn note(text: impl std::fmt::Display) {
+    eprintln!("{} {}", style("note:").yellow(), printable(text));
 }

@@ -3,17 +3,22 @@
 mod catalog;
 mod chaos;
 mod cloud;
+mod compare;
 mod demo;
 mod explain;
 mod live;
 mod offline;
 mod plan;
 mod relay;
+mod results;
 mod sim;
 mod sim_provider;
+mod thresholds;
 mod up;
 
 use std::process::ExitCode;
+
+use tenon_e2e::words::printable;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -37,7 +42,7 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        match self {
+        let outcome = match self {
             Self::Demo(args) => demo::run(args).await,
             Self::Up(args) => up::run(args).await,
             Self::Plan(args) => plan::run(args).await,
@@ -46,6 +51,8 @@ impl Command {
             Self::Cloud(args) => cloud::run(args).await,
             Self::Chaos(args) => chaos::run(args).await,
             Self::Relay(args) => relay::run(args).await,
-        }
+        };
+        // An error can quote the user's files.
+        outcome.map_err(|error| anyhow::anyhow!(printable(format_args!("{error:#}"))))
     }
 }

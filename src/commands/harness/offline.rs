@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tenon_controller::manifest::{self, Manifest};
 use tenon_controller::offline::{Input, Model, Settings};
+use tenon_e2e::words::printable;
 use tenon_provider_api::{Clock, ClusterFacts, labels};
 use tenon_provider_aws::{AwsProvider, Environment, Identity};
 use tenon_provider_fake::{FakeCloud, World};
@@ -147,7 +148,7 @@ impl Account {
         let world = match &self.world {
             Some(path) => {
                 let mut world = World::load(path)?;
-                if world.adopt_manifests {
+                if world.adopts() {
                     world.adopt(&infrastructure);
                 }
                 world
@@ -231,7 +232,7 @@ pub fn finish(answer: Result<(String, ExitCode)>) -> Result<ExitCode> {
             _ => Ok(code),
         },
         Err(error) => {
-            for line in format!("{error:#}").lines() {
+            for line in printable(format_args!("{error:#}")).lines() {
                 eprintln!("{} {line}", style("error:").for_stderr().red().bold());
             }
             Ok(BAD_INPUT.into())

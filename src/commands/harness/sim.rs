@@ -9,11 +9,12 @@ use tenon_e2e::monkey;
 use tenon_e2e::record::RunRecord;
 use tenon_e2e::scenario::Scenario;
 use tenon_e2e::sim::Simulator;
+use tenon_e2e::words::printable;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use super::chaos::Results;
 use super::live::Live;
+use super::results::Results;
 use super::sim_provider::provider;
 
 /// The most runs that go into shrinking one failure.
@@ -53,12 +54,17 @@ pub async fn run<'a>(
         {
             to_shrink.push((scenario, check));
         }
-        results.add(run)?;
+        results.add(&run)?;
     }
 
     let shrink = |(scenario, check): (Scenario, String)| {
         let (simulator, interrupt) = (simulator.clone(), interrupt.clone());
-        eprintln!("Shrinking {}, seed {}, which fails {check}", scenario.name, scenario.seed);
+        eprintln!(
+            "Shrinking {}, seed {}, which fails {}",
+            printable(&scenario.name),
+            scenario.seed,
+            printable(&check)
+        );
         spawn_blocking(move || {
             let description =
                 format!("Seed {} of {}, cut down to what fails {check}.", scenario.seed, scenario.name);

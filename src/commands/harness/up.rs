@@ -9,15 +9,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use console::style;
 use tenon_controller::manifest;
-use tenon_e2e::harness::{Environment, ReplicaState};
+use tenon_e2e::cloud::with_queue;
+use tenon_e2e::harness::{CONTROLLER_NAMESPACE, Environment, ReplicaState};
 use tenon_e2e::local::{Sandbox, binaries};
 use tenon_e2e::objects::Objects;
 use tenon_e2e::scenario::{Manifest, Scenario};
+use tenon_e2e::words::count;
 use tenon_provider_fake::{FakeCloud, Fault, Profile, World};
 use tokio::time::sleep;
 
 use super::chaos::{own_controller, parse_setting};
-use super::live::{self, Live, count};
+use super::live::{self, Live};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -39,7 +41,7 @@ pub struct Args {
     /// Faults to start once the sandbox is ready
     #[arg(long, value_name = "FILE")]
     faults: Option<PathBuf>,
-    /// `aws` adds AWS's rate limits, quotas, boot times and consistency lag
+    /// `aws` adds AWS's rate limits, quotas, boot times and lag; `production` also uneven boots and slow pods
     #[arg(long, default_value = "instant")]
     profile: Profile,
     /// Seeds the fake cloud's random choices
@@ -63,16 +65,18 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         let spinner = Live::new("starting Kubernetes and the fake AWS", false, interrupt.clone());
         let sandbox = Sandbox::start(own_controller()?, &scenario, args.seed).await?;
         let notes = Objects::new(sandbox.client(), sandbox.crds()).apply(&scenario.all_objects()).await?;
+        let cloud = sandbox.fake_cloud().context("the sandbox has no fake cloud")?;
         if !args.no_controller {
-            sandbox.start_controller(&args.settings.iter().cloned().collect()).await?;
+            sandbox
+                .start_controller(&with_queue(&cloud.world(), args.settings.iter().cloned().collect()))
+                .await?;
             await_controller(&sandbox).await?;
         }
-        let cloud = sandbox.fake_cloud().context("the sandbox has no fake cloud")?;
         for fault in faults {
             cloud.inject(fault)?;
         }
         drop(spinner);
-        notes.iter().for_each(|note| eprintln!("{} {note}", style("note:").yellow()));
+        notes.iter().for_each(live::note);
 
         let handover =
             handover.map_or_else(|| Handover::claim(&sandbox.cluster().folder().join("up")), Ok)?;
@@ -88,7 +92,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn find_kubectl() -> Option<PathBuf> {
     which::which("kubectl").err()?;
     let found = binaries::find("kubectl").await;
-    let found = found.inspect_err(|error| eprintln!("{} {error:#}", style("note:").yellow())).ok()?;
+    let found = found.inspect_err(|error| live::note(format_args!("{error:#}"))).ok()?;
     found.parent().map(Path::to_owned)
 }
 
@@ -104,7 +108,7 @@ async fn await_controller(sandbox: &Sandbox) -> Result<()> {
         }
         sleep(Duration::from_millis(200)).await;
     }
-    eprintln!("{} the controller is not ready: {}", style("note:").yellow(), problem.trim());
+    live::note(format_args!("the controller is not ready: {}", problem.trim()));
     Ok(())
 }
 
@@ -123,6 +127,7 @@ fn greet(sandbox: &Sandbox, cloud: &FakeCloud, env: &Path, no_controller: bool) 
     println!("{} The sandbox is ready. Ctrl-C ends it.\n", style("✓").green());
     println!("  Kubernetes  {}", sandbox.cluster().server());
     println!("  Fake AWS    {} (faults: POST /_fake/faults)", cloud.endpoint());
+    println!("  Live page   {}/_fake/", cloud.endpoint());
     if let Some(dns) = cloud.dns_address() {
         println!("  Fake DNS    {dns}");
     }
@@ -130,6 +135,9 @@ fn greet(sandbox: &Sandbox, cloud: &FakeCloud, env: &Path, no_controller: bool) 
         "  Controller  {}",
         log.map_or("not started".to_owned(), |log| format!("logs to {}", log.display()))
     );
+    if let Some(port) = sandbox.metrics_port().filter(|_| !no_controller) {
+        println!("  Metrics     http://127.0.0.1:{port}/metrics");
+    }
     println!("\nIn another terminal:\n\n  . {}\n  kubectl get nodeclaims\n", quote(&env.to_string_lossy())?);
     Ok(())
 }
@@ -195,6 +203,7 @@ impl Handover {
     fn write(&self, sandbox: &Sandbox, cloud: &FakeCloud, kubectl: Option<&Path>) -> Result<()> {
         let kubeconfig = self.folder.join("kubeconfig").to_string_lossy().into_owned();
         let mut variables = vec![("KUBECONFIG", kubeconfig), ("CLUSTER_NAME", cloud.world().cluster.name)];
+        variables.push(("SYSTEM_NAMESPACE", CONTROLLER_NAMESPACE.to_owned()));
         variables.extend(cloud.env());
         let mut env = String::new();
         for (name, value) in variables {

@@ -55,6 +55,13 @@ impl Engine {
             || self.cluster.node_of(claim).is_some_and(|node| node.has_taint(&Taint::DISRUPTED))
     }
 
+    /// Whether the move that a claim was launched for, and that is called off, still has its taint.
+    pub(in crate::engine) fn awaits_place_in_budget(&self, name: &str) -> bool {
+        let old = self.claims.get(name).into_iter().flat_map(|memory| &memory.goes_after);
+        old.filter_map(|old| self.cluster.claims.get(old))
+            .any(|old| self.is_marked(old) && !self.is_leaving(old))
+    }
+
     pub(super) fn allowance_beside(
         &self,
         pool: &Pool,

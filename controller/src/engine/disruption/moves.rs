@@ -293,6 +293,7 @@ impl Engine {
             let has_no_room = self.cluster.pool_of(claim).is_some_and(|pool| self.is_over_limits(pool));
             if is_spare || has_no_room && !self.cluster.runs_workloads(claim) {
                 self.doom(name, Notice::new("MoveCalledOff", why));
+                self.memory(name).goes_after.clone_from(&state.old);
             }
         }
         WAIT

@@ -69,6 +69,12 @@ impl FailedNodes {
         self.hold.renew("", now);
     }
 
+    /// A probe that found no capacity cost nothing and showed nothing, so it does not slow the next.
+    pub(super) fn probe_void(&mut self, now: Timestamp) {
+        self.probes = self.probes.saturating_sub(1);
+        self.next_probe = self.next_probe.min(after(now, FIRST_PROBE));
+    }
+
     pub(super) fn covers(&self, instance_type: &InstanceType, offering: &Offering) -> bool {
         self.offerings.covers(|key| offering.labels.get(key).or_else(|| instance_type.labels.get(key)))
     }

@@ -78,6 +78,15 @@ impl Engine {
         }
     }
 
+    /// Takes in that a claim is given up for lack of capacity, and so never had an instance.
+    pub(in crate::engine) fn note_no_capacity(&mut self, claim: &Claim) {
+        let was_probe = self.memory(&claim.meta.name).probe.take().is_some_and(|probe| probe.failed_nodes);
+        let pool = claim.pool().filter(|_| was_probe);
+        if let Some(failed) = pool.and_then(|pool| self.setbacks.failed_nodes.get_mut(pool)) {
+            failed.probe_void(self.now);
+        }
+    }
+
     /// Launches a node for one of the pods that only holds keep waiting, if a probe is due. Pods of
     /// each kind, their pools and the capacity types take turns.
     pub(in crate::engine) fn probe_for(&mut self, unplaced: &[Unplaced]) {

@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::Store;
-use super::object::{Json, Key};
+use super::object::Key;
 use super::resources::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES};
+use crate::json::Json;
 
 pub const REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 

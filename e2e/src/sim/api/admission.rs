@@ -3,13 +3,14 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::object::{Json, Key, Meta, Object, set_condition};
+use super::object::{Key, Meta, Object, set_condition};
 use super::resources::*;
 use super::verbs::copy_field;
 use super::{Refusal, Store, schema};
+use crate::json::{Json, count_or_percent};
+use crate::pod_spec::selector;
+use crate::sim::control::cron_jobs;
 use crate::sim::spec::{NOT_READY, PodSpec, UNREACHABLE};
-
-const WORKLOADS: [&str; 5] = [DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS];
 
 /// Drops nulls, and refuses an object whose outline the rest of the model could not edit.
 pub fn check_shape(resource: &Resource, json: &mut Value) -> Result<(), Refusal> {
@@ -162,17 +163,52 @@ fn check(resource: &Resource, json: &mut Value, old: Option<&Object>) -> Result<
     if let Some(schema) = &resource.schema {
         return schema::admit(schema, json, old.map_or(&Value::Null, |old| &old.json));
     }
-    if WORKLOADS.contains(&resource.id.as_str()) {
-        if ![DAEMON_SETS, JOBS].contains(&resource.id.as_str()) {
+    match resource.id.as_str() {
+        DEPLOYMENTS | REPLICA_SETS | STATEFUL_SETS => {
             default(&mut json["spec"]["replicas"], 1);
             json["spec"]["replicas"].count().ok_or("spec.replicas: must be a whole number, 0 or more")?;
+            check_template(&json["spec"]["template"])
         }
-        let template = &json["spec"]["template"];
-        PodSpec::parse(template).map_err(|error| format!("spec.template: {error}"))?;
-        if let Some(metadata) = template.get("metadata") {
-            metadata.as_object().ok_or("spec.template.metadata: must be a mapping")?;
-            Meta::deserialize(metadata).map_err(|error| format!("spec.template.metadata: {error}"))?;
+        DAEMON_SETS | JOBS => check_template(&json["spec"]["template"]),
+        CRON_JOBS => {
+            cron_jobs::schedule(json["spec"]["schedule"].text())?;
+            check_template(&json["spec"]["jobTemplate"]["spec"]["template"])
         }
+        AUTOSCALERS => {
+            let least =
+                json["spec"].get("minReplicas").map_or(Some(1), Json::count).filter(|least| *least > 0);
+            let least = least.ok_or("spec.minReplicas: must be greater than or equal to 1")?;
+            let most = json["spec"]["maxReplicas"].count().filter(|most| *most >= least);
+            Ok(most.map(drop).ok_or("spec.maxReplicas: must be greater than or equal to `minReplicas`")?)
+        }
+        BUDGETS => check_budget(&json["spec"]),
+        _ => Ok(()),
+    }
+}
+
+fn check_template(template: &Value) -> Result<(), String> {
+    PodSpec::parse(template).map_err(|error| format!("spec.template: {error}"))?;
+    if let Some(metadata) = template.get("metadata") {
+        metadata.as_object().ok_or("spec.template.metadata: must be a mapping")?;
+        Meta::deserialize(metadata).map_err(|error| format!("spec.template.metadata: {error}"))?;
     }
     Ok(())
+}
+
+fn check_budget(spec: &Value) -> Result<(), String> {
+    let limits = ["minAvailable", "maxUnavailable"];
+    if limits.iter().all(|field| spec.get(field).is_some()) {
+        return Err("spec: minAvailable and maxUnavailable cannot be both set".into());
+    }
+    let is_valid =
+        |limit: &Value| count_or_percent(limit, 100, true).is_some_and(|it| limit.is_number() || it <= 100);
+    if let Some(field) =
+        limits.into_iter().find(|field| spec.get(field).is_some_and(|limit| !is_valid(limit)))
+    {
+        return Err(format!("spec.{field}: must be a whole number, 0 or more, or a percentage up to 100%"));
+    }
+    if !["", "IfHealthyBudget", "AlwaysAllow"].contains(&spec["unhealthyPodEvictionPolicy"].text()) {
+        return Err("spec.unhealthyPodEvictionPolicy: must be IfHealthyBudget or AlwaysAllow".into());
+    }
+    selector(&spec["selector"]).map(drop).map_err(|error| format!("spec.selector: {error}"))
 }

@@ -3,7 +3,8 @@
 use kube::core::{Expression, Selector, SelectorExt};
 use smol_str::SmolStr;
 
-use super::object::{Json, Object};
+use super::object::Object;
+use crate::json::Json;
 
 pub struct Filter {
     /// Empty for all namespaces.

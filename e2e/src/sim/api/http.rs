@@ -15,10 +15,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::filter::Filter;
-use super::object::{Json, Key, Object};
+use super::object::{Key, Object};
 use super::resources::{EVENTS, Resource, resource_id};
 use super::verbs::{Part, copy_field};
 use super::{Refusal, Store, access, patch, schema, watch};
+use crate::json::Json;
 
 /// What every request takes. It also makes a client's busy loop move virtual time on.
 const LATENCY: Duration = Duration::from_millis(2);
@@ -68,6 +69,8 @@ impl<'a> Target<'a> {
         let (api_version, rest) = match &segments[..] {
             // Both versions of Event are one resource; see `to_core_event`.
             ["api", "v1", rest @ ..] | ["apis", "events.k8s.io", "v1", rest @ ..] => ("v1".to_owned(), rest),
+            // The fields that the model reads are the same in both versions.
+            ["apis", "autoscaling", "v1", rest @ ..] => ("autoscaling/v2".to_owned(), rest),
             ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
             _ => return None,
         };

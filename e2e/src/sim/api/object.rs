@@ -11,42 +11,11 @@ use smol_str::SmolStr;
 
 use super::Refusal;
 use super::resources::{NODES, PODS, Resource};
-use crate::sim::spec::{self, NodeSpec, PodSpec};
+use crate::json::Json;
+use crate::pod_spec;
+use crate::sim::spec::{NodeSpec, PodSpec};
 
 pub type Labels = BTreeMap<String, String>;
-
-/// Reads loosely typed JSON as Go does: what is missing is empty.
-pub trait Json {
-    fn text(&self) -> &str;
-    fn items(&self) -> &[Value];
-    fn count(&self) -> Option<usize>;
-    fn time(&self) -> Option<Timestamp>;
-    /// The entry of `status.conditions` with this type, or null.
-    fn condition(&self, kind: &str) -> &Value;
-}
-
-impl Json for Value {
-    fn text(&self) -> &str {
-        self.as_str().unwrap_or_default()
-    }
-
-    fn items(&self) -> &[Value] {
-        self.as_array().map_or(&[], Vec::as_slice)
-    }
-
-    fn count(&self) -> Option<usize> {
-        self.as_u64().and_then(|count| count.try_into().ok())
-    }
-
-    fn time(&self) -> Option<Timestamp> {
-        self.as_str()?.parse().ok()
-    }
-
-    fn condition(&self, kind: &str) -> &Value {
-        let conditions = self["status"]["conditions"].items();
-        conditions.iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
-    }
-}
 
 /// A time as the API server writes it, in whole seconds.
 pub fn stamp(time: Timestamp) -> Value {
@@ -160,7 +129,9 @@ impl Object {
 
     /// The `spec.selector` of a workload or a budget.
     pub fn selector(&self) -> Option<&Selector> {
-        self.selector.get_or_init(|| spec::selector(&self.json["spec"]["selector"]).ok().flatten()).as_ref()
+        self.selector
+            .get_or_init(|| pod_spec::selector(&self.json["spec"]["selector"]).ok().flatten())
+            .as_ref()
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::object::Json;
+use crate::json::Json;
 
 /// Lists that merge entry by entry, and the field that names an entry. Other lists are replaced.
 fn merge_key(list: &str) -> Option<&'static str> {

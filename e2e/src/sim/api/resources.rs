@@ -6,13 +6,15 @@ use std::sync::Arc;
 use serde_json::Value;
 use smol_str::{SmolStr, format_smolstr};
 
-use super::object::Json;
+use crate::json::Json;
 
+pub const AUTOSCALERS: &str = "horizontalpodautoscalers.autoscaling";
 pub const BUDGETS: &str = "poddisruptionbudgets.policy";
 pub const CLAIMS: &str = "persistentvolumeclaims";
 pub const CLUSTER_ROLE_BINDINGS: &str = "clusterrolebindings.rbac.authorization.k8s.io";
 pub const CLUSTER_ROLES: &str = "clusterroles.rbac.authorization.k8s.io";
 pub const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+pub const CRON_JOBS: &str = "cronjobs.batch";
 pub const CSI_NODES: &str = "csinodes.storage.k8s.io";
 pub const DAEMON_SETS: &str = "daemonsets.apps";
 pub const DEPLOYMENTS: &str = "deployments.apps";

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::object::Json;
+use crate::json::Json;
 
 pub fn admit(schema: &Value, object: &mut Value, old: &Value) -> Result<(), String> {
     for section in ["spec", "status"] {

@@ -15,10 +15,14 @@ use tokio::sync::{Notify, mpsc};
 
 use super::Refusal;
 use super::object::{Key, Object};
-use super::resources::{CRDS, Registry, Resource};
+use super::resources::{CRDS, PODS, Registry, Resource};
+use crate::objects::MOST_PODS;
+use crate::sim::pace::RateLimit;
 
 /// How many changes of one kind a watch may fall behind before it must list again.
 const HISTORY: usize = 1000;
+/// A run remembers every pod that it has seen.
+const MOST_PODS_MADE: u64 = 500_000;
 
 /// A creation (no `old`), an update, or a removal (no `new`).
 #[derive(Clone)]
@@ -60,6 +64,12 @@ pub struct Store {
     /// Changes that the control plane has yet to see.
     journal: Vec<Change>,
     changed: Arc<Notify>,
+    /// What each controller's rate limit starts as.
+    pub controller_rate: RateLimit,
+    rates: BTreeMap<SmolStr, RateLimit>,
+    pods_made: u64,
+    /// Why no more pods are made.
+    pub overflow: Option<String>,
 }
 
 impl Store {
@@ -76,6 +86,10 @@ impl Store {
             by_node: Index::default(),
             journal: Vec::new(),
             changed,
+            controller_rate: RateLimit::NONE,
+            rates: BTreeMap::new(),
+            pods_made: 0,
+            overflow: None,
         }
     }
 
@@ -105,6 +119,31 @@ impl Store {
             self.tables.get(resource).map(|table| table.objects.range(Key::new(namespace, "")..));
         let objects = from_first.into_iter().flatten().map(|(_, object)| object);
         objects.take_while(move |object| namespace.is_empty() || object.key.namespace == namespace)
+    }
+
+    /// How many objects of one kind there are.
+    pub fn count(&self, resource: &str) -> usize {
+        self.tables.get(resource).map_or(0, |table| table.objects.len())
+    }
+
+    pub fn count_dependents(&self, uid: &str) -> usize {
+        self.by_owner.get(uid).map_or(0, BTreeMap::len)
+    }
+
+    /// Counts a new pod, unless that takes the run past one of its limits.
+    pub(super) fn count_new_pod(&mut self) -> Result<(), Refusal> {
+        self.pods_made += 1;
+        let limits =
+            [(self.count(PODS) as u64 + 1, MOST_PODS, "at once"), (self.pods_made, MOST_PODS_MADE, "in all")];
+        if let Some((_, limit, when)) = limits.into_iter().find(|(pods, limit, _)| pods > limit) {
+            self.overflow = Some(format!("the run needs more than the limit of {limit} pods {when}"));
+        }
+        self.overflow.as_ref().map_or(Ok(()), |overflow| Err(Refusal::new(403, "Forbidden", overflow)))
+    }
+
+    /// The rate limit of the controller of a workload's kind.
+    pub fn rate_of(&mut self, workload: &Object) -> &mut RateLimit {
+        self.rates.entry(workload.resource.id.clone()).or_insert(self.controller_rate)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Object>> {

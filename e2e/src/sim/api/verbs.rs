@@ -5,9 +5,10 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::object::{Json, Key, Object, set_condition, stamp};
+use super::object::{Key, Object, set_condition, stamp};
 use super::resources::{BUDGETS, JOBS, NAMESPACES, PODS};
 use super::{Refusal, Store, admission};
+use crate::json::Json;
 use crate::sim::control::budgets;
 
 pub const FOREGROUND: &str = "foregroundDeletion";
@@ -66,6 +67,9 @@ impl Store {
         metadata["uid"] = self.new_uid().into();
         metadata["generation"] = 1.into();
         metadata["creationTimestamp"] = stamp(self.now());
+        if resource.id == PODS {
+            self.count_new_pod()?;
+        }
         admission::admit_new(self, &resource, &mut json)?;
         admission::admit(&resource, &mut json, None)?;
         self.put(&resource, json, None)

@@ -6,9 +6,9 @@ use itertools::Itertools;
 use kube::core::SelectorExt;
 use serde_json::json;
 
-use super::pods::count_or_percent;
+use crate::json::{Json, count_or_percent};
 use crate::sim::api::Store;
-use crate::sim::api::object::{Json, Object};
+use crate::sim::api::object::Object;
 use crate::sim::api::resources::PODS;
 
 pub fn covers(budget: &Object, pod: &Object) -> bool {

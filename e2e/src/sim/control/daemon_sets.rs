@@ -6,11 +6,13 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::pods::{self, REVISION, count_or_percent, owned};
+use super::pods::{self, REVISION, owned};
+use crate::json::{Json, count_or_percent};
+use crate::pod_spec::REQUIRED;
 use crate::sim::api::Store;
-use crate::sim::api::object::{Json, Object};
+use crate::sim::api::object::Object;
 use crate::sim::api::resources::{NODES, PODS};
-use crate::sim::spec::{NOT_READY, PodSpec, REQUIRED, UNREACHABLE, UNSCHEDULABLE};
+use crate::sim::spec::{NOT_READY, PodSpec, UNREACHABLE, UNSCHEDULABLE};
 
 /// What every daemon pod tolerates.
 const TOLERATED: [(&str, &str); 6] = [
@@ -47,7 +49,7 @@ pub fn reconcile(store: &mut Store, set: &Object) -> Option<Timestamp> {
         match daemons.remove(node.key.name.as_str()) {
             Some(pod) if pod.is_finished_pod() => store.discard(&pod),
             Some(pod) => kept.push(pod),
-            None if may_start => {
+            None if may_start && retry.is_none() => {
                 let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.key.name]}]});
                 let affinity = json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}});
                 let additions = json!({

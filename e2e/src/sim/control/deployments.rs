@@ -6,9 +6,10 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::pods::{self, count_or_percent, owned, replica_status, replicas};
+use super::pods::{self, owned, replica_status, replicas};
+use crate::json::{Json, count_or_percent};
 use crate::sim::api::Store;
-use crate::sim::api::object::{Json, Object};
+use crate::sim::api::object::Object;
 use crate::sim::api::resources::{PODS, REPLICA_SETS};
 
 const TEMPLATE_HASH: &str = "pod-template-hash";

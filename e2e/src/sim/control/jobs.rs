@@ -6,7 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::pods::{self, owned};
-use crate::sim::api::object::{Json, Object, set_condition, stamp};
+use crate::json::Json;
+use crate::sim::api::object::{Object, set_condition, stamp};
 use crate::sim::api::resources::PODS;
 use crate::sim::api::{Change, Store};
 

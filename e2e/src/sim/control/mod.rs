@@ -1,6 +1,8 @@
 //! A model of kube-controller-manager. Changes to objects queue work, and nothing is polled.
 
+mod autoscalers;
 pub mod budgets;
+pub mod cron_jobs;
 mod daemon_sets;
 mod deployments;
 mod garbage;
@@ -13,12 +15,17 @@ pub mod volumes;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
 
 use super::api::object::{Key, Object};
 use super::api::resources::*;
 use super::api::{Change, Store};
+
+/// A controller looks at all of a workload's pods each time, which takes this long for each.
+const SYNC_PER_POD: SignedDuration = SignedDuration::from_micros(100);
+/// A sync of fewer pods is over before the next pass.
+const FEW_PODS: usize = 500;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Task {
@@ -34,6 +41,8 @@ type Work = (Task, SmolStr);
 pub struct Controllers {
     ready: BTreeSet<Work>,
     timers: BTreeSet<(Timestamp, Work)>,
+    /// Until when a large workload's last sync lasts, by uid.
+    busy: BTreeMap<SmolStr, Timestamp>,
     jobs: BTreeMap<SmolStr, jobs::Tally>,
     displaced: nodes::Displaced,
 }
@@ -44,6 +53,9 @@ impl Controllers {
         let namespace = object.key.namespace.as_str();
         let mut affected: Vec<Arc<Object>> = Vec::new();
         let all = |resource, namespace| store.list(resource, namespace).cloned();
+        let is_respecified = change.old.as_ref().zip(change.new.as_ref()).is_none_or(|(old, new)| {
+            old.json["metadata"]["generation"] != new.json["metadata"]["generation"]
+        });
         match object.resource.id.as_str() {
             EVENTS => return,
             PODS => {
@@ -67,7 +79,9 @@ impl Controllers {
             LEASES if namespace == nodes::LEASE_NAMESPACE => {
                 affected.extend(store.get(NODES, &Key::global(&object.key.name)).cloned());
             }
-            DEPLOYMENTS | STATEFUL_SETS => affected.extend(all(BUDGETS, namespace)),
+            DEPLOYMENTS | STATEFUL_SETS if is_respecified => {
+                affected.extend(all(BUDGETS, namespace).chain(all(AUTOSCALERS, namespace)));
+            }
             VOLUMES | STORAGE_CLASSES => {
                 affected.extend(all(CLAIMS, "").filter(|claim| !volumes::is_bound(claim)))
             }
@@ -99,11 +113,14 @@ impl Controllers {
         while self.next_deadline().is_some_and(|deadline| deadline <= store.now()) {
             self.ready.extend(self.timers.pop_first().map(|(_, work)| work));
         }
+        self.busy.retain(|_, until| *until > store.now());
         for (task, uid) in std::mem::take(&mut self.ready) {
             let Some(object) = store.by_uid(&uid).cloned() else { continue };
             if task == Task::Collect {
                 garbage::collect(store, &object);
-            } else if let Some(again) = self.reconcile(store, &object) {
+            } else if let Some(again) =
+                self.busy.get(&uid).copied().or_else(|| self.reconcile(store, &object))
+            {
                 self.timers.insert((again, (task, uid)));
             }
         }
@@ -115,6 +132,15 @@ impl Controllers {
 
     /// Returns when to look at the object again even if nothing changes.
     fn reconcile(&mut self, store: &mut Store, object: &Arc<Object>) -> Option<Timestamp> {
+        let pods = if object.resource.id == BUDGETS {
+            store.count(PODS)
+        } else {
+            store.count_dependents(&object.meta.uid)
+        };
+        let pods = if object.resource.id == DAEMON_SETS { pods.max(store.count(NODES)) } else { pods };
+        if pods >= FEW_PODS {
+            self.busy.insert(object.meta.uid.clone(), store.now() + SYNC_PER_POD * pods as i32);
+        }
         match object.resource.id.as_str() {
             NODES => return nodes::reconcile(store, object),
             PODS if object.bound_to().is_none() => volumes::create_ephemeral_claims(store, object),
@@ -125,6 +151,8 @@ impl Controllers {
             REPLICA_SETS => return deployments::reconcile_replica_set(store, object),
             STATEFUL_SETS => return stateful_sets::reconcile(store, object),
             DAEMON_SETS => return daemon_sets::reconcile(store, object),
+            CRON_JOBS => return cron_jobs::reconcile(store, object),
+            AUTOSCALERS => autoscalers::reconcile(store, object),
             BUDGETS => budgets::reconcile(store, object),
             CLAIMS => volumes::reconcile_claim(store, object),
             VOLUMES => volumes::reconcile_volume(store, object),

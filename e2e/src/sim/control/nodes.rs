@@ -6,8 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 
+use crate::json::Json;
 use crate::sim::api::Store;
-use crate::sim::api::object::{Json, Key, Object, set_condition, stamp};
+use crate::sim::api::object::{Key, Object, set_condition, stamp};
 use crate::sim::api::resources::{LEASES, NODES};
 use crate::sim::spec::{NOT_READY, UNREACHABLE, UNSCHEDULABLE};
 

@@ -7,8 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxBuildHasher;
 use serde_json::{Value, json};
 
+use crate::json::Json;
 use crate::sim::api::Store;
-use crate::sim::api::object::{Json, Object};
+use crate::sim::api::object::Object;
 use crate::sim::api::resources::{EVENTS, PODS};
 
 pub const REVISION: &str = "controller-revision-hash";
@@ -47,7 +48,7 @@ pub fn child_metadata(owner: &Object) -> Value {
 }
 
 /// Creates pods from a workload's template, with `additions` merged into each.
-/// If they are refused, an event says why and the result is when to try again.
+/// If they are refused, an event says why. The result is when to go on, after that or a rate limit.
 pub fn create(store: &mut Store, workload: &Object, count: usize, additions: &Value) -> Option<Timestamp> {
     if count == 0 {
         return None;
@@ -58,9 +59,17 @@ pub fn create(store: &mut Store, workload: &Object, count: usize, additions: &Va
         pod["metadata"][field] = template["metadata"][field].clone();
     }
     json_patch::merge(&mut pod, additions);
-    let refusal = (0..count.min(BURST)).find_map(|_| store.create(PODS, pod.clone()).err())?;
-    warn(store, workload, "FailedCreate", &format!("Error creating: {refusal}"));
-    Some(store.now() + SignedDuration::from_mins(1))
+    let now = store.now();
+    for _ in 0..count.min(BURST) {
+        if !store.rate_of(workload).take(now) {
+            return Some(store.rate_of(workload).next());
+        }
+        if let Err(refusal) = store.create(PODS, pod.clone()) {
+            warn(store, workload, "FailedCreate", &format!("Error creating: {refusal}"));
+            return Some(now + SignedDuration::from_mins(1));
+        }
+    }
+    None
 }
 
 fn warn(store: &mut Store, object: &Object, reason: &str, message: &str) {
@@ -74,14 +83,6 @@ fn warn(store: &mut Store, object: &Object, reason: &str, message: &str) {
     });
     // The name is taken if the object has been warned about before, and once is enough.
     let _ = store.create(EVENTS, event);
-}
-
-/// A count, or a percentage of `total` rounded up or down.
-pub fn count_or_percent(value: &Value, total: usize, round_up: bool) -> Option<usize> {
-    value.count().or_else(|| {
-        let hundredths = value.text().strip_suffix('%')?.parse::<usize>().ok()?.saturating_mul(total);
-        Some(if round_up { hundredths.div_ceil(100) } else { hundredths / 100 })
-    })
 }
 
 /// The status of a workload that keeps a number of replicas.

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::pods::{self, REVISION, owned, replica_status, replicas};
+use crate::json::Json;
 use crate::sim::api::Store;
-use crate::sim::api::object::{Json, Object};
+use crate::sim::api::object::Object;
 use crate::sim::api::resources::{CLAIMS, PODS};
 
 const INDEX: &str = "apps.kubernetes.io/pod-index";

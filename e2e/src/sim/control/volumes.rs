@@ -5,10 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::pods::child_metadata;
+use crate::json::Json;
+use crate::pod_spec::amounts;
 use crate::sim::api::Store;
-use crate::sim::api::object::{Json, Key, Object};
+use crate::sim::api::object::{Key, Object};
 use crate::sim::api::resources::{CLAIMS, STORAGE_CLASSES, VOLUMES};
-use crate::sim::spec::amounts;
 
 pub fn is_bound(claim: &Object) -> bool {
     claim.json["status"]["phase"] == "Bound"

@@ -7,10 +7,11 @@ use itertools::Itertools;
 
 use super::topology::{Peers, Skew};
 use super::volumes::Volumes;
-use super::{Host, Tenant};
+use super::{Cache, Host, Tenant};
+use crate::pod_spec::Taint;
 use crate::sim::api::Store;
 use crate::sim::api::object::Object;
-use crate::sim::spec::{Taint, UNSCHEDULABLE};
+use crate::sim::spec::UNSCHEDULABLE;
 
 /// Why a node will not do, in kube-scheduler's words.
 pub type Reason = Cow<'static, str>;
@@ -22,6 +23,7 @@ pub fn require(holds: bool, otherwise: &'static str) -> Result<(), Reason> {
 pub struct Attempt<'a> {
     pub store: &'a Store,
     pub pod: &'a Tenant,
+    pub cache: &'a Cache,
     pub peers: Peers<'a>,
     skews: Vec<Skew<'a>>,
     volumes: Volumes<'a>,
@@ -29,14 +31,15 @@ pub struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     /// Fails if no node could do.
-    pub fn new(store: &'a Store, pod: &'a Tenant, hosts: &[Host<'a>]) -> Result<Self, Reason> {
+    pub fn new(store: &'a Store, pod: &'a Tenant, cache: &'a Cache) -> Result<Self, Reason> {
         let required = pod.spec.spreads.iter().filter(|spread| spread.required).collect_vec();
         Ok(Self {
             store,
             pod,
+            cache,
             volumes: Volumes::of(store, pod)?,
-            peers: Peers::count(store, pod, hosts),
-            skews: required.iter().map(|spread| Skew::count(spread, &required, pod, hosts)).collect(),
+            peers: Peers::count(store, pod, cache),
+            skews: required.iter().map(|spread| Skew::count(spread, &required, pod, cache)).collect(),
         })
     }
 
@@ -44,8 +47,8 @@ impl<'a> Attempt<'a> {
         self.filter_node(host.node)?;
         self.filter_room(host)?;
         self.volumes.filter(self.store, host)?;
-        self.skews.iter().try_for_each(|skew| skew.filter(self.pod, host.node))?;
-        self.peers.filter(host.node)
+        self.skews.iter().try_for_each(|skew| skew.filter(host))?;
+        self.peers.filter(host)
     }
 
     fn filter_node(&self, node: &Object) -> Result<(), Reason> {
@@ -71,17 +74,21 @@ impl<'a> Attempt<'a> {
         let free = |name| host.allocatable(name).saturating_sub(host.occupancy.requested.get(name));
         match spec.requests.iter().find(|&(name, amount)| amount > 0 && amount > free(name)) {
             Some((name, _)) if name == "pods" => Err("Too many pods".into()),
+            Some((name, _)) if name == "cpu" => Err("Insufficient cpu".into()),
             Some((name, _)) => Err(format!("Insufficient {name}").into()),
             None => Ok(()),
         }
     }
 
     /// The node where the least important pods would make room, and those pods.
-    pub fn preemption<'h>(&self, hosts: &[Host<'h>]) -> Option<(Host<'h>, Vec<Arc<Object>>)> {
+    pub fn preemption<'h>(
+        &self,
+        hosts: impl Iterator<Item = Host<'h>>,
+    ) -> Option<(Host<'h>, Vec<Arc<Object>>)> {
         if self.pod.object.json["spec"]["preemptionPolicy"] == "Never" {
             return None;
         }
-        let options = hosts.iter().filter_map(|&host| Some((host, self.victims(host)?)));
+        let options = hosts.filter_map(|host| Some((host, self.victims(host)?)));
         let (host, victims) = options.min_by_key(|(_, victims)| {
             let living = victims.iter().filter(|victim| !victim.object.is_deleting());
             (living.clone().map(|victim| victim.spec.priority).max(), living.count())
@@ -98,7 +105,7 @@ impl<'a> Attempt<'a> {
             return None;
         }
         let mut occupancy = host.occupancy.clone();
-        victims.iter().for_each(|victim| occupancy.remove(&victim.object.meta.uid));
+        victims.iter().for_each(|victim| _ = occupancy.remove(&victim.object.meta.uid));
         self.filter(Host { occupancy: &occupancy, ..host }).ok()?;
         victims.sort_by_key(|victim| (victim.object.is_deleting(), -victim.spec.priority));
         victims.retain(|&victim| {

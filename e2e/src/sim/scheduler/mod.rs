@@ -2,6 +2,7 @@
 //! plans it puts to the test.
 
 mod attempt;
+mod cache;
 mod queue;
 mod score;
 mod topology;
@@ -10,72 +11,22 @@ mod volumes;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use jiff::Timestamp;
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use smol_str::SmolStr;
-use tenon_provider_api::Resources;
 
 use self::attempt::Attempt;
+use self::cache::{Cache, Host, Tenant};
 use self::queue::Queue;
-use super::api::object::{Json, Key, Object, set_condition};
+use super::api::object::{Key, Object, set_condition};
 use super::api::resources::{CLAIMS, CSI_NODES, NODES, PODS, STORAGE_CLASSES, VOLUMES};
 use super::api::{Change, Store};
-use super::spec::PodSpec;
-
-/// A pod, with its parsed spec at hand.
-#[derive(Clone)]
-struct Tenant {
-    object: Arc<Object>,
-    spec: Arc<PodSpec>,
-}
-
-impl Tenant {
-    fn of(object: &Arc<Object>) -> Option<Self> {
-        Some(Self { object: object.clone(), spec: object.pod.as_ref()?.spec.clone() })
-    }
-}
-
-/// The pods that hold room on one node, by uid.
-#[derive(Clone, Default)]
-struct Occupancy {
-    tenants: BTreeMap<SmolStr, Tenant>,
-    requested: Resources,
-    /// `requested` as scoring counts it; see [`score::weighed_requests`].
-    weighed: [i64; 2],
-}
-
-impl Occupancy {
-    fn insert(&mut self, tenant: Tenant) {
-        self.remove(&tenant.object.meta.uid);
-        self.requested += &tenant.spec.requests;
-        self.weigh(&tenant, 1);
-        self.tenants.insert(tenant.object.meta.uid.clone(), tenant);
-    }
-
-    fn remove(&mut self, uid: &str) {
-        if let Some(tenant) = self.tenants.remove(uid) {
-            self.requested -= &tenant.spec.requests;
-            self.weigh(&tenant, -1);
-        }
-    }
-
-    fn weigh(&mut self, tenant: &Tenant, sign: i64) {
-        for (total, request) in self.weighed.iter_mut().zip(score::weighed_requests(&tenant.spec)) {
-            *total = total.saturating_add(sign * request);
-        }
-    }
-}
-
-/// A node and what runs on it.
-#[derive(Clone, Copy)]
-struct Host<'a> {
-    node: &'a Object,
-    occupancy: &'a Occupancy,
-}
+use super::pace::RateLimit;
+use crate::json::Json;
 
 enum Decision {
     Bind(Arc<Object>),
@@ -85,8 +36,9 @@ enum Decision {
 
 pub struct Scheduler {
     queue: Queue,
-    /// By node name. A node's pods can outlast it.
-    occupancy: BTreeMap<SmolStr, Occupancy>,
+    cache: Cache,
+    /// Of its writes to pods.
+    pub rate: RateLimit,
     /// Pods that hold room on a node while their volumes are provisioned, by uid.
     awaiting_volumes: BTreeMap<SmolStr, SmolStr>,
     /// Pods that hold room on a node while their victims end, by uid.
@@ -103,7 +55,8 @@ impl Scheduler {
     pub fn new(seed: u64) -> Self {
         Self {
             queue: Queue::default(),
-            occupancy: BTreeMap::new(),
+            cache: Cache::default(),
+            rate: RateLimit::NONE,
             awaiting_volumes: BTreeMap::new(),
             preemptors: BTreeMap::new(),
             cursor: 0,
@@ -117,9 +70,7 @@ impl Scheduler {
             (PODS, ..) => self.observe_pod(object, change),
             (NODES, Some(old), Some(new)) if old.node == new.node && old.meta.labels == new.meta.labels => {}
             (NODES, _, new) => {
-                if new.is_some() {
-                    self.occupancy.entry(object.key.name.clone()).or_default();
-                }
+                self.cache.set_node(&object.key.name, new.clone());
                 self.queue.wake(|_| true);
             }
             (CLAIMS | VOLUMES | STORAGE_CLASSES | CSI_NODES, ..) => {
@@ -147,12 +98,11 @@ impl Scheduler {
             self.queue.wake(|_| true);
         }
         let Some(node) = self.awaiting_volumes.remove(uid).or(pod.bound_to().cloned()) else { return };
-        let occupancy = self.occupancy.entry(node).or_default();
         if is_gone {
-            occupancy.remove(uid);
+            self.cache.remove(&node, uid);
             self.queue.wake(|_| true);
         } else {
-            occupancy.insert(tenant);
+            self.cache.place(&node, tenant);
             let placement =
                 |pod: &Object| (pod.bound_to().is_some(), pod.is_deleting(), pod.meta.labels.clone());
             if change.old.as_ref().is_none_or(|old| placement(old) != placement(pod)) {
@@ -164,7 +114,7 @@ impl Scheduler {
     /// Returns whether the pod held any room.
     fn release_preemptor(&mut self, uid: &SmolStr) -> bool {
         let node = self.preemptors.remove(uid);
-        node.map(|node| self.occupancy.entry(node).or_default().remove(uid)).is_some()
+        node.map(|node| self.cache.remove(&node, uid)).is_some()
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
@@ -177,6 +127,7 @@ impl Scheduler {
         let mut failed: Vec<(Tenant, String)> = Vec::new();
         let mut bindings = 0;
         while bindings < Self::BINDINGS_PER_PASS
+            && self.rate.next() <= store.now()
             && let Some(uid) = self.queue.pop(store.now())
         {
             let Some(pod) = store.by_uid(&uid).and_then(Tenant::of) else { continue };
@@ -190,9 +141,11 @@ impl Scheduler {
                 Some((_, message)) => Decision::Unschedulable(message.clone()),
                 None => self.decide(store, &pod),
             };
+            let version = store.version();
             match decision {
                 Decision::Bind(node) => {
-                    self.occupancy.entry(node.key.name.clone()).or_default().insert(pod.clone());
+                    self.rate.take(store.now());
+                    self.cache.place(&node.key.name, pod.clone());
                     self.queue.remove(&uid);
                     volumes::provision(store, &pod, &node);
                     self.awaiting_volumes.insert(uid, node.key.name.clone());
@@ -204,11 +157,14 @@ impl Scheduler {
                         .iter()
                         .for_each(|victim| store.disrupt(victim, "PreemptionByScheduler", &Value::Null));
                     mark_unschedulable(store, &pod.object, &message, Some(&node));
-                    self.occupancy.entry(node.clone()).or_default().insert(pod);
+                    self.cache.place(&node, pod);
                     self.preemptors.insert(uid, node);
                 }
                 Decision::Unschedulable(message) => {
                     mark_unschedulable(store, &pod.object, &message, None);
+                    if store.version() != version {
+                        self.rate.take(store.now());
+                    }
                     if twin.is_none() {
                         failed.push((pod, message));
                     }
@@ -224,7 +180,7 @@ impl Scheduler {
             let Some(pod) = store.by_uid(&uid).and_then(Tenant::of) else { continue };
             if store.get(NODES, &Key::global(&node)).is_none() {
                 self.awaiting_volumes.remove(&uid);
-                self.occupancy.entry(node).or_default().remove(&uid);
+                self.cache.remove(&node, &uid);
                 self.queue.add(pod);
             } else if volumes::are_bound(store, &pod) {
                 let now = store.now();
@@ -238,24 +194,25 @@ impl Scheduler {
     }
 
     fn decide(&mut self, store: &Store, pod: &Tenant) -> Decision {
-        let nodes = store.list(NODES, "").collect_vec();
-        let hosts = nodes
-            .iter()
-            .filter_map(|node| Some(Host { node, occupancy: self.occupancy.get(&node.key.name)? }));
-        let hosts = hosts.collect_vec();
-        if hosts.is_empty() {
+        let count = self.cache.count();
+        if count == 0 {
             return Decision::Unschedulable("no nodes available to schedule pods".into());
         }
-        let unschedulable = |reasons: &str| format!("0/{} nodes are available: {reasons}.", hosts.len());
-        let attempt = match Attempt::new(store, pod, &hosts) {
+        let unschedulable = |reasons: &str| format!("0/{count} nodes are available: {reasons}.");
+        let attempt = match Attempt::new(store, pod, &self.cache) {
             Ok(attempt) => attempt,
             Err(reason) => return Decision::Unschedulable(unschedulable(&reason)),
         };
+        let only = pod.spec.only_node();
+        let hosts = |from| match only {
+            Some(name) => Either::Left(self.cache.host(name).into_iter()),
+            None => Either::Right(self.cache.hosts_from(from)),
+        };
 
         // In a large cluster the search stops at a share of the nodes, and the next goes on from there.
-        let enough = (hosts.len() * 50usize.saturating_sub(hosts.len() / 125).max(5) / 100).max(100);
+        let enough = (count * 50usize.saturating_sub(count / 125).max(5) / 100).max(100);
         let (mut feasible, mut reasons) = (Vec::new(), BTreeMap::<_, usize>::new());
-        for &host in hosts.iter().cycle().skip(self.cursor % hosts.len()).take(hosts.len()) {
+        for host in hosts(self.cursor) {
             self.cursor += 1;
             match attempt.filter(host) {
                 Ok(()) => feasible.push(host),
@@ -265,7 +222,7 @@ impl Scheduler {
                 break;
             }
         }
-        let scores = score::rank(&attempt, &hosts, &feasible);
+        let scores = score::rank(&attempt, &feasible);
         let best = feasible.iter().zip(scores).max_set_by_key(|(_, score)| *score);
         if let Some(node) =
             best.choose(&mut self.ties).and_then(|(host, _)| store.by_uid(&host.node.meta.uid))
@@ -274,7 +231,7 @@ impl Scheduler {
         }
         let message =
             unschedulable(&reasons.iter().map(|(reason, count)| format!("{count} {reason}")).join(", "));
-        match attempt.preemption(&hosts) {
+        match attempt.preemption(hosts(0)) {
             Some((host, victims)) => Decision::Preempt { node: host.node.key.name.clone(), victims, message },
             None => Decision::Unschedulable(message),
         }

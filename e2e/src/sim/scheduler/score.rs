@@ -1,5 +1,7 @@
 //! The default scoring plugins, with their default weights.
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 use tenon_provider_api::labels::{HOSTNAME, ZONE};
 
@@ -18,7 +20,7 @@ pub fn weighed_requests(spec: &PodSpec) -> [i64; 2] {
 }
 
 /// The total score of each feasible node.
-pub fn rank(attempt: &Attempt, all: &[Host], feasible: &[Host]) -> Vec<i64> {
+pub fn rank(attempt: &Attempt, feasible: &[Host]) -> Vec<i64> {
     if feasible.len() <= 1 {
         return vec![0; feasible.len()];
     }
@@ -35,7 +37,7 @@ pub fn rank(attempt: &Attempt, all: &[Host], feasible: &[Host]) -> Vec<i64> {
         let taints = host.node.node.iter().flat_map(|node| &node.taints);
         taints.filter(|taint| taint.effect == "PreferNoSchedule" && !spec.tolerates(taint)).count() as i64
     });
-    let attraction = each(&|host| attempt.peers.attraction(host.node));
+    let attraction = each(&|host| attempt.peers.attraction(*host));
     let weakest = attraction.iter().copied().min().unwrap_or(0);
     let plugins = [
         (1, each(&|host| least_allocated(spec, host))),
@@ -43,7 +45,7 @@ pub fn rank(attempt: &Attempt, all: &[Host], feasible: &[Host]) -> Vec<i64> {
         (2, normalized(preferences, 0)),
         (-3, normalized(soft_taints, 0)),
         (2, normalized(attraction, weakest)),
-        (2, spread(attempt, all, feasible)),
+        (2, spread(attempt, feasible)),
     ];
     (0..feasible.len())
         .map(|index| plugins.iter().map(|(weight, scores)| weight * scores[index]).sum())
@@ -99,7 +101,7 @@ fn default_spreads(attempt: &Attempt) -> Vec<Spread> {
     [(HOSTNAME, 3), (ZONE, 5)].map(spread).into()
 }
 
-fn spread(attempt: &Attempt, all: &[Host], feasible: &[Host]) -> Vec<i64> {
+fn spread(attempt: &Attempt, feasible: &[Host]) -> Vec<i64> {
     let stated = &attempt.pod.spec.spreads;
     let defaults = if stated.is_empty() { default_spreads(attempt) } else { Vec::new() };
     let soft = stated.iter().filter(|spread| !spread.required).collect_vec();
@@ -107,11 +109,16 @@ fn spread(attempt: &Attempt, all: &[Host], feasible: &[Host]) -> Vec<i64> {
 
     let mut crowding = feasible.iter().map(|host| has_keys(&host).then_some(0.0)).collect_vec();
     for spread in soft.iter().copied().chain(&defaults) {
-        let skew = Skew::count(spread, &soft, attempt.pod, all);
+        let skew = Skew::count(spread, &soft, attempt.pod, attempt.cache);
         let domains = feasible.iter().filter(has_keys).map(|host| host.node.label(&spread.topology_key));
-        let weight = ((domains.sorted().dedup().count() + 2) as f64).ln();
+        let domains = if spread.topology_key == HOSTNAME {
+            domains.count()
+        } else {
+            domains.collect::<BTreeSet<_>>().len()
+        };
+        let weight = ((domains + 2) as f64).ln();
         for (host, total) in feasible.iter().zip(&mut crowding) {
-            if let Some((total, count)) = total.as_mut().zip(skew.at(host.node)) {
+            if let Some((total, count)) = total.as_mut().zip(skew.at(*host)) {
                 *total += count as f64 * weight + spread.max_skew as f64 - 1.0;
             }
         }

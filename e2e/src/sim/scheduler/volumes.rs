@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::attempt::{Reason, require};
 use super::{Host, Tenant};
+use crate::json::Json;
 use crate::sim::api::Store;
-use crate::sim::api::object::{Json, Key, Object};
+use crate::sim::api::object::{Key, Object};
 use crate::sim::api::resources::{CLAIMS, CSI_NODES};
 use crate::sim::control::volumes::{bind, candidates, class_of, is_bound, volume_of, waits_for_consumer};
 use crate::sim::spec::NodeTerm;

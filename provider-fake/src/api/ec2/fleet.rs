@@ -70,7 +70,7 @@ pub(super) fn create(state: &mut State, request: &Request, xml: &mut Xml) -> Out
     let (done, is_replay) = once(state, request, "", |state| attempt(state, request))?;
     let lists = !is_replay || state.world.client_tokens.replay_lists_instances;
     xml.splice(&done.xml).splice(if lists { &done.listing } else { "<fleetInstanceSet/>" });
-    state.journal.notes.error.clone_from(&done.error);
+    state.journal.notes.refusals.clone_from(&done.refusals);
     Ok(())
 }
 
@@ -365,7 +365,8 @@ impl<'a> Progress<'a> {
         });
         done.listing = listing.finish();
         done.instances = launched.concat();
-        done.error =
+        self.errors.iter().for_each(|(pool, spot, error)| done.refusals.add(pool.subject(*spot), error));
+        done.refusals.error =
             self.errors.first().filter(|_| done.instances.is_empty()).map(|(.., error)| error.code.clone());
         done
     }
