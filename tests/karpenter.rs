@@ -5,7 +5,7 @@
 
 mod watching;
 
-use std::{collections::BTreeMap, env, fs, io::Write, path::PathBuf, process::Command, time::Duration};
+use std::{collections::BTreeMap, env, fs, path::PathBuf, process::Command, time::Duration};
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
@@ -65,7 +65,8 @@ spec:
 }
 
 #[tokio::test]
-async fn it_scales_up_survives_a_sold_out_zone_and_an_interruption_and_scales_down() {
+#[ignore = "needs KARPENTER_BIN"]
+async fn upstream_scales_up_survives_a_sold_out_zone_and_an_interruption_and_scales_down() {
     let Some(sandbox) = Sandbox::start("adoptManifests: true").await else { return };
     let Sandbox { cluster, cloud, .. } = &sandbox;
     let _karpenter = sandbox.karpenter();
@@ -109,7 +110,8 @@ async fn it_scales_up_survives_a_sold_out_zone_and_an_interruption_and_scales_do
 }
 
 #[tokio::test]
-async fn tenon_takes_its_nodes_over_and_hands_them_back_with_none_replaced() {
+#[ignore = "needs KARPENTER_BIN"]
+async fn upstream_nodes_are_taken_over_and_handed_back_with_none_replaced() {
     let Some(sandbox) = Sandbox::start("{adoptManifests: true, catalog: ['m5.*']}").await else { return };
     let cluster = &sandbox.cluster;
     let versions = |claim: &Value| HASH_VERSIONS.map(|key| claim["metadata"]["annotations"][key].clone());
@@ -145,11 +147,7 @@ async fn tenon_takes_its_nodes_over_and_hands_them_back_with_none_replaced() {
 /// Karpenter's program, if this process has a network of its own. Karpenter serves metrics and health on
 /// every interface, so any other process runs the test again in a network that has only loopback.
 async fn isolated_karpenter() -> Option<PathBuf> {
-    let Some(karpenter) = env::var_os("KARPENTER_BIN") else {
-        // Straight to the stream, which the test harness does not capture.
-        std::io::stderr().write_all(b"skipped: KARPENTER_BIN is not set\n").unwrap();
-        return None;
-    };
+    let karpenter = env::var_os("KARPENTER_BIN").expect("KARPENTER_BIN is not set");
     if env::var_os(IN_NAMESPACE).is_some() {
         return Some(which::which(karpenter).unwrap());
     }
@@ -158,7 +156,13 @@ async fn isolated_karpenter() -> Option<PathBuf> {
     binaries::fetch_control_plane().await.unwrap();
     let test = std::thread::current().name().unwrap().to_owned();
     let output = Command::new("unshare")
-        .args(["--map-root-user", "--net", "sh", "-c", r#"ip link set lo up && exec "$0" --exact "$1""#])
+        .args([
+            "--map-root-user",
+            "--net",
+            "sh",
+            "-c",
+            r#"ip link set lo up && exec "$0" --ignored --exact "$1""#,
+        ])
         .args([env::current_exe().unwrap(), test.into()])
         .env(IN_NAMESPACE, "1")
         .output()
@@ -189,7 +193,7 @@ impl Drop for Controller {
 }
 
 impl Sandbox {
-    /// Nothing if the test is skipped, or has run in another process.
+    /// Nothing if the test has run in another process.
     async fn start(world: &str) -> Option<Self> {
         let karpenter = isolated_karpenter().await?;
         _ = rustls::crypto::aws_lc_rs::default_provider().install_default();

@@ -50,11 +50,8 @@ fn assert_all_pass(command: &mut Command) -> Vec<RunRecord> {
     let (output, runs) = chaos(command);
     assert!(output.status.success(), "{}", text(&output));
     for run in runs.iter().filter(|run| run.scenario != "monkey") {
-        let idle = run
-            .checks
-            .iter()
-            .find(|check| check.verdict == Verdict::Skipped && check.name.starts_with("fault"));
-        assert_eq!(idle, None, "{}", run.scenario);
+        let idle = run.checks.iter().find(|check| check.verdict == Verdict::Untested);
+        assert_eq!((idle, &run.untested), (None, &None), "{}", run.scenario);
     }
     runs
 }
@@ -268,7 +265,8 @@ fn the_sandbox_serves_kubectl_and_leaves_nothing_behind_when_killed() {
         .arg("-f")
         .arg(suite().join("base"))
         .env("TMPDIR", scratch.path());
-    let mut up = Up(command.stdout(Stdio::null()).spawn().unwrap());
+    let mut up =
+        Up(command.stdout(fs::File::create(folder.path().join("greeting")).unwrap()).spawn().unwrap());
     eventually("env is written", || {
         assert_eq!(up.0.try_wait().unwrap(), None);
         dir.join("env").exists()
@@ -293,6 +291,10 @@ fn the_sandbox_serves_kubectl_and_leaves_nothing_behind_when_killed() {
     let header: Vec<_> = claims.lines().next().unwrap().split_whitespace().collect();
     assert_eq!(header, ["NAME", "TYPE", "CAPACITY", "ZONE", "NODE", "READY", "AGE"]);
     assert!(claims.contains("on-demand"), "{claims}");
+    shell(&format!("'{}' doctor", env!("CARGO_BIN_EXE_tenon")));
+    let greeting = fs::read_to_string(folder.path().join("greeting")).unwrap();
+    let metrics = greeting.split_once("Metrics     http://").unwrap().1.split_once("/metrics").unwrap().0;
+    assert!(std::net::TcpStream::connect(metrics).is_ok() && greeting.contains("Live page"), "{greeting}");
     shell("kubectl delete deployment web");
     eventually("the nodes go", || shell("kubectl get nodes,nodeclaims -o name").is_empty());
 

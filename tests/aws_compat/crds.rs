@@ -257,8 +257,9 @@ fn renamed(mut crd: Value) -> Value {
 }
 
 #[tokio::test]
-async fn our_crds_accept_default_and_refuse_what_karpenters_do() {
-    let Some(theirs) = karpenters_crds() else { return };
+#[ignore = "needs KARPENTER_CORPUS"]
+async fn upstream_crds_accept_default_and_refuse_what_ours_do() {
+    let theirs = karpenters_crds();
     let ours: Vec<_> = our_crds().into_iter().map(renamed).collect();
     let cluster = LocalCluster::with_crds(&[&theirs[..], &ours[..]].concat()).await.unwrap();
     let both = |kind: &str| {

@@ -11,9 +11,9 @@ use tenon_e2e::scenario::Scenario;
 use crate::{corpus, karpenters_crds, our_crds};
 
 /// The examples' pools and classes, named after their files so that they can share a cluster.
-fn examples() -> Option<Vec<Value>> {
+fn examples() -> Vec<Value> {
     let mut objects = Vec::new();
-    for file in fs::read_dir(corpus("karpenter-examples/v1")?).unwrap().map(|entry| entry.unwrap().path()) {
+    for file in fs::read_dir(corpus("karpenter-examples/v1")).unwrap().map(|entry| entry.unwrap().path()) {
         let stem = file.file_stem().unwrap().to_str().unwrap();
         let text = fs::read_to_string(&file).unwrap().replace("${CLUSTER_NAME}", "tenon");
         // One example has this slip, which Karpenter's CRD refuses too.
@@ -27,11 +27,11 @@ fn examples() -> Option<Vec<Value>> {
             objects.push(object);
         }
     }
-    Some(objects)
+    objects
 }
 
 async fn each_pool_gets_a_node(crds: Vec<Value>) {
-    let Some(objects) = examples() else { return };
+    let objects = examples();
     let pools =
         objects.iter().filter(|object| object["kind"] == "NodePool").map(|pool| &pool["metadata"]["name"]);
     let deploy = |pool| {
@@ -66,13 +66,13 @@ async fn each_pool_gets_a_node(crds: Vec<Value>) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn with_our_crds() {
+#[ignore = "needs KARPENTER_CORPUS"]
+async fn upstream_examples_run_under_our_crds() {
     each_pool_gets_a_node(our_crds()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn with_karpenters_crds() {
-    if let Some(crds) = karpenters_crds() {
-        each_pool_gets_a_node(crds).await;
-    }
+#[ignore = "needs KARPENTER_CORPUS"]
+async fn upstream_examples_run_under_their_crds() {
+    each_pool_gets_a_node(karpenters_crds()).await;
 }

@@ -1,7 +1,7 @@
 //! Tenon against Karpenter's own files, and under the IAM policy that Tenon ships.
 //!
 //! `KARPENTER_CORPUS` names a folder that holds Karpenter v1.14's CRDs in `karpenter-crds/` and its
-//! examples in `karpenter-examples/v1/`. Tests that need it are skipped without it.
+//! examples in `karpenter-examples/v1/`. Tests that need it are ignored unless asked for.
 
 #![cfg(feature = "harness")]
 #![allow(clippy::unwrap_used)]
@@ -15,21 +15,16 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tenon_controller::manifest;
 
-/// A folder of the corpus, or `None` after saying that the test is skipped.
-fn corpus(folder: &str) -> Option<PathBuf> {
-    let corpus = std::env::var_os("KARPENTER_CORPUS");
-    if corpus.is_none() {
-        eprintln!("skipped: KARPENTER_CORPUS is not set");
-    }
-    Some(PathBuf::from(corpus?).join(folder))
+fn corpus(folder: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("KARPENTER_CORPUS").expect("KARPENTER_CORPUS is not set")).join(folder)
 }
 
 fn our_crds() -> Vec<Value> {
     tenon_controller::api::crds(&tenon_provider_aws::info())
 }
 
-fn karpenters_crds() -> Option<Vec<Value>> {
-    Some(manifest::read(&[corpus("karpenter-crds")?]).unwrap().into_iter().map(|crd| crd.value).collect())
+fn karpenters_crds() -> Vec<Value> {
+    manifest::read(&[corpus("karpenter-crds")]).unwrap().into_iter().map(|crd| crd.value).collect()
 }
 
 fn yaml(text: &str) -> Value {

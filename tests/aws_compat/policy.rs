@@ -71,7 +71,6 @@ fn the_suite_passes_under_the_shipped_policy_with_the_queue() {
         world
             .policy
             .get_or_insert_with(|| json!({"Version": "2012-10-17", "Statement": statements(TEMPLATE)}));
-        scenario.controller.env.entry("INTERRUPTION_QUEUE".into()).or_insert("tenon".into());
         fs::write(copies.path().join(file.file_name().unwrap()), json!(scenario).to_string()).unwrap();
     }
     let output = Command::new(env!("CARGO_BIN_EXE_tenon"))
@@ -90,10 +89,9 @@ fn the_suite_passes_under_the_shipped_policy_with_the_queue() {
 
 /// Each action on each resource is also allowed by Karpenter's, under no stricter a condition.
 #[test]
-fn the_shipped_policy_asks_for_no_more_than_karpenters() {
-    let Some(path) = std::env::var_os("KARPENTER_CLOUDFORMATION") else {
-        return eprintln!("skipped: KARPENTER_CLOUDFORMATION does not name Karpenter's cloudformation.yaml");
-    };
+#[ignore = "needs KARPENTER_CLOUDFORMATION"]
+fn upstream_policy_allows_all_that_the_shipped_one_does() {
+    let path = std::env::var_os("KARPENTER_CLOUDFORMATION").expect("KARPENTER_CLOUDFORMATION is not set");
     let theirs = statements(&fs::read_to_string(path).unwrap());
     for ours in statements(TEMPLATE) {
         let is_as_strict = |theirs: &Value| {

@@ -16,9 +16,9 @@ const KARPENTER_VALUES: &str = include_str!("karpenter-values.yaml");
 
 struct Rendered(Vec<Value>);
 
-/// `None` without Helm. Later values override earlier ones.
-fn try_render(chart: &str, release: &str, values: &[&str]) -> Option<Result<Rendered, String>> {
-    let mut helm = tool("helm")?;
+/// Later values override earlier ones.
+fn try_render(chart: &str, release: &str, values: &[&str]) -> Result<Rendered, String> {
+    let mut helm = tool("helm");
     let folder = tempfile::tempdir().unwrap();
     helm.args(["template", release, "--namespace=system", "--api-versions=monitoring.coreos.com/v1"]);
     helm.arg(repository("deploy/charts").join(chart)).env("KUBECONFIG", folder.path().join("none"));
@@ -29,14 +29,14 @@ fn try_render(chart: &str, release: &str, values: &[&str]) -> Option<Result<Rend
     }
     let output = helm.output().unwrap();
     if !output.status.success() {
-        return Some(Err(String::from_utf8(output.stderr).unwrap()));
+        return Err(String::from_utf8(output.stderr).unwrap());
     }
     let objects = manifest::parse(chart, &String::from_utf8(output.stdout).unwrap()).unwrap();
-    Some(Ok(Rendered(objects.into_iter().map(|object| object.value).collect())))
+    Ok(Rendered(objects.into_iter().map(|object| object.value).collect()))
 }
 
-fn render(release: &str, values: &str) -> Option<Rendered> {
-    try_render("tenon", release, &[REQUIRED, values]).map(Result::unwrap)
+fn render(release: &str, values: &str) -> Rendered {
+    try_render("tenon", release, &[REQUIRED, values]).unwrap()
 }
 
 impl Rendered {
@@ -74,8 +74,9 @@ fn the_charts_are_of_this_version() {
 }
 
 #[test]
+#[ignore = "needs Helm"]
 fn by_default_it_needs_no_cluster_dns_and_blocks_no_drain() {
-    let Some(chart) = render("tenon", "") else { return };
+    let chart = render("tenon", "");
     assert_eq!(chart.pod()["dnsPolicy"], "Default");
     assert_eq!(
         chart.get("PodDisruptionBudget", "tenon")["spec"]["unhealthyPodEvictionPolicy"],
@@ -92,8 +93,9 @@ fn by_default_it_needs_no_cluster_dns_and_blocks_no_drain() {
 }
 
 #[test]
+#[ignore = "needs Helm"]
 fn a_release_named_karpenter_keeps_its_names_and_selector() {
-    let Some(chart) = render("karpenter", KARPENTER_VALUES) else { return };
+    let chart = render("karpenter", KARPENTER_VALUES);
     let selector = json!({"app.kubernetes.io/name": "karpenter", "app.kubernetes.io/instance": "karpenter"});
     assert_eq!(chart.get("Deployment", "karpenter")["spec"]["selector"]["matchLabels"], selector);
     assert_eq!(chart.get("Service", "karpenter")["spec"]["ports"][0]["port"], 9090);
@@ -105,8 +107,9 @@ fn a_release_named_karpenter_keeps_its_names_and_selector() {
 }
 
 #[test]
+#[ignore = "needs Helm"]
 fn karpenters_pod_values_carry_over() {
-    let Some(chart) = render("karpenter", KARPENTER_VALUES) else { return };
+    let chart = render("karpenter", KARPENTER_VALUES);
     let (values, pod) = (yaml(KARPENTER_VALUES), chart.pod());
     for field in [
         "dnsConfig",
@@ -139,8 +142,9 @@ fn karpenters_pod_values_carry_over() {
 }
 
 #[test]
+#[ignore = "needs Helm"]
 fn karpenters_settings_become_variables_that_the_controller_reads() {
-    let Some(chart) = render("karpenter", KARPENTER_VALUES) else { return };
+    let chart = render("karpenter", KARPENTER_VALUES);
     let env = chart.env();
     for (name, value) in [
         ("CLUSTER_NAME", "karpenter-production"),
@@ -175,10 +179,11 @@ fn karpenters_settings_become_variables_that_the_controller_reads() {
 }
 
 #[test]
+#[ignore = "needs Helm"]
 fn on_the_hosts_network_replicas_reserve_their_ports_and_updates_do_not_surge() {
     let values = "{hostNetwork: true, affinity: null, strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}, \
                   controller: {metrics: {port: 9090}, healthProbe: {port: 9091}}}";
-    let Some(chart) = render("tenon", values) else { return };
+    let chart = render("tenon", values);
     assert_eq!(chart.deployment()["strategy"]["rollingUpdate"], json!({"maxSurge": 0, "maxUnavailable": 1}));
     let container = &chart.pod()["containers"][0];
     let ports = "[{name: http, containerPort: 9091, hostPort: 9091, protocol: TCP}, \
@@ -189,9 +194,10 @@ fn on_the_hosts_network_replicas_reserve_their_ports_and_updates_do_not_surge() 
 }
 
 #[test]
+#[ignore = "needs Helm"]
 fn the_role_follows_a_lease_that_is_moved() {
     let env = "controller: {env: [{name: LEADER_ELECTION_NAME, value: mine}, {name: LEADER_ELECTION_NAMESPACE, value: locks}]}";
-    let Some(chart) = render("tenon", env) else { return };
+    let chart = render("tenon", env);
     let role = chart.get("Role", "tenon");
     assert_eq!(role["metadata"]["namespace"], "locks");
     assert_eq!(role["rules"][0]["resourceNames"], json!(["mine", "tenon-standby"]));
@@ -199,6 +205,7 @@ fn the_role_follows_a_lease_that_is_moved() {
 }
 
 #[test]
+#[ignore = "needs Helm"]
 fn values_that_cannot_work_are_refused_by_name() {
     for (values, named) in [
         ("settings: {clusterName: ''}", "settings.clusterName"),
@@ -207,30 +214,32 @@ fn values_that_cannot_work_are_refused_by_name() {
         ("controller: {env: [{name: HEALTH_PROBE_PORT, value: '1'}]}", "controller.healthProbe.port"),
         ("controller: {metrics: {port: 8081}}", "must differ"),
     ] {
-        let Some(rendered) = try_render("tenon", "tenon", &[REQUIRED, values]) else { return };
+        let rendered = try_render("tenon", "tenon", &[REQUIRED, values]);
         let error = rendered.err().unwrap_or_else(|| panic!("{values} was accepted"));
         assert!(error.contains(named), "{error}");
     }
 }
 
 #[test]
+#[ignore = "needs Helm"]
 fn nulls_and_windows_line_ends_change_nothing() {
-    let Some(clean) = render("tenon", "") else { return };
+    let clean = render("tenon", "");
     let nulls = "\u{feff}podLabels: null\r\npodAnnotations: null\r\nadditionalLabels: null\r\nextraVolumes: null\r\n\
                  additionalClusterRoleRules: null\r\ninitContainers: {}\r\nsettings:\r\n  interruptionQueue: null\r\n\
                  controller:\r\n  env: null\r\n  securityContext: null\r\n  resources: null\r\n";
-    assert_eq!(render("tenon", nulls).unwrap().0, clean.0);
+    assert_eq!(render("tenon", nulls).0, clean.0);
 }
 
 /// If Tenon's image cannot start, the rolling update leaves one replica of Karpenter, under the new roles.
 #[tokio::test]
+#[ignore = "needs Helm"]
 async fn karpenter_can_work_under_the_roles_that_replace_its_own() {
-    let Some(chart) = render("karpenter", "") else { return };
+    let chart = render("karpenter", "");
     let kept = chart.deployment()["replicas"].as_u64().unwrap()
         - chart.deployment()["strategy"]["rollingUpdate"]["maxUnavailable"].as_u64().unwrap();
     assert_eq!(kept, 1);
     let cluster = LocalCluster::start().await.unwrap();
-    let objects = [chart.0, render("tenon", "").unwrap().0].concat();
+    let objects = [chart.0, render("tenon", "").0].concat();
     Objects::new(cluster.client(), &[]).apply(&objects).await.unwrap();
 
     let reviews = kube::Api::<SubjectAccessReview>::all(cluster.client());
@@ -260,18 +269,17 @@ async fn karpenter_can_work_under_the_roles_that_replace_its_own() {
 }
 
 #[tokio::test]
+#[ignore = "needs Helm"]
 async fn a_real_api_server_accepts_both_charts() {
-    let Some(defaults) = render("tenon", "{hostNetwork: true, grafanaDashboard: {enabled: true}}") else {
-        return;
-    };
+    let defaults = render("tenon", "{hostNetwork: true, grafanaDashboard: {enabled: true}}");
     let dashboard = defaults.get("ConfigMap", "tenon-dashboard")["data"]["tenon.json"].as_str().unwrap();
     assert_eq!(yaml(dashboard)["uid"], "tenon");
     let cloud = "{image: {repository: example.com/harness}, world: {region: eu-west-1}, token: secret, seed: 12345678}";
-    let cloud = try_render("fake-cloud", "fake-cloud", &[cloud]).unwrap().unwrap();
+    let cloud = try_render("fake-cloud", "fake-cloud", &[cloud]).unwrap();
     assert!(cloud.pod()["containers"][0]["args"].as_array().unwrap().contains(&json!("--seed=12345678")));
 
     let cluster = LocalCluster::start().await.unwrap();
-    let objects = [defaults.0, cloud.0, render("karpenter", KARPENTER_VALUES).unwrap().0].concat();
+    let objects = [defaults.0, cloud.0, render("karpenter", KARPENTER_VALUES).0].concat();
     let notes = Objects::new(cluster.client(), &[]).apply(&objects).await.unwrap();
     assert_eq!(notes, ["left out ServiceMonitor karpenter: the cluster has no such kind"]);
 }

@@ -36,17 +36,8 @@ fn name(text: &str) -> ObjectName {
     text.to_owned().try_into().unwrap()
 }
 
-/// `None`, with a note, if the tool is not installed.
-fn tool(name: &str) -> Option<Command> {
-    let found = which::which(name).ok();
-    if found.is_none() {
-        assert!(std::env::var("TENON_REQUIRE_TOOLS").as_deref() != Ok("1"), "{name} is not installed");
-        // Not `eprintln!`, which the test runner hides when a test passes.
-        let test = std::thread::current();
-        let note = format!("skipped {}: {name} is not installed\n", test.name().unwrap_or_default());
-        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
-    }
-    found.map(Command::new)
+fn tool(name: &str) -> Command {
+    Command::new(which::which(name).unwrap_or_else(|_| panic!("{name} is not installed")))
 }
 
 /// A control plane and a fake cloud with the suite's pool and class. The controller is not started.

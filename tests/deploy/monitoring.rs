@@ -19,6 +19,7 @@ fn queries() -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs promtool"]
 fn prometheus_accepts_the_queries_and_the_alerts_fire_when_they_should() {
     let rules: Vec<_> = (queries().iter().enumerate())
         .map(|(index, query)| json!({"record": format!("query_{index}"), "expr": query}))
@@ -28,8 +29,7 @@ fn prometheus_accepts_the_queries_and_the_alerts_fire_when_they_should() {
     for (verb, path) in
         [("check", file.path().to_owned()), ("test", repository("tests/deploy/alerts.test.yaml"))]
     {
-        let Some(mut promtool) = tool("promtool") else { return };
-        let output = promtool.args([verb, "rules"]).arg(path).output().unwrap();
+        let output = tool("promtool").args([verb, "rules"]).arg(path).output().unwrap();
         assert!(
             output.status.success(),
             "{}",

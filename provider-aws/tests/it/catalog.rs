@@ -199,10 +199,9 @@ async fn a_pricing_api_that_hangs_delays_planning_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_whole_catalogue_has_karpenters_allocatable() {
-    let Some(corpus) = std::env::var_os("KARPENTER_CORPUS") else {
-        return eprintln!("skipped: KARPENTER_CORPUS is not set");
-    };
+#[ignore = "needs KARPENTER_CORPUS"]
+async fn upstream_allocatable_is_ours_for_the_whole_catalogue() {
+    let corpus = std::env::var_os("KARPENTER_CORPUS").expect("KARPENTER_CORPUS is not set");
     let table =
         std::fs::read_to_string(std::path::Path::new(&corpus).join("ec2-cmr-allocatable.csv")).unwrap();
     let zones = "[us-east-1a, us-east-1b, us-east-1c, us-east-1d, us-east-1e, us-east-1f]";

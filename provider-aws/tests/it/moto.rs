@@ -61,9 +61,9 @@ async fn set_up(config: &aws_config::SdkConfig) -> [String; 3] {
 }
 
 #[tokio::test]
+#[ignore = "needs moto"]
 async fn a_nodes_whole_life_works_against_moto() {
-    let Some(program) = tool("moto_server") else { return };
-    let (_server, endpoint) = start_moto(program).await;
+    let (_server, endpoint) = start_moto(tool("moto_server")).await;
     let config = aws_config::SdkConfig::builder()
         .behavior_version(BehaviorVersion::latest())
         .region(Region::new("us-east-1"))

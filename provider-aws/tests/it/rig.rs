@@ -248,12 +248,6 @@ pub fn assert_mentions(text: &str, fragments: &[&str]) {
     }
 }
 
-/// A program that a test needs, or `None` after saying that the test is skipped.
-pub fn tool(name: &str) -> Option<std::path::PathBuf> {
-    let path = which::which(name).ok();
-    if path.is_none() {
-        assert!(std::env::var("TENON_REQUIRE_TOOLS").as_deref() != Ok("1"), "{name} is not installed");
-        eprintln!("skipped: {name} is not installed");
-    }
-    path
+pub fn tool(name: &str) -> std::path::PathBuf {
+    which::which(name).unwrap_or_else(|_| panic!("{name} is not installed"))
 }

@@ -84,7 +84,7 @@ async fn a_users_text_becomes_the_right_parts_however_it_was_saved() {
 
 #[tokio::test(start_paused = true)]
 async fn al2_passes_its_arguments_through_a_real_shell_unchanged() {
-    let Some(bash) = tool("bash") else { return };
+    let bash = tool("bash");
     let endpoint = "https://host/it's$(date)`date`";
     let rig = Rig::with(crate::rig::world("{}"), Default::default(), |options| {
         options.cluster_endpoint = Some(endpoint.into())

@@ -5,7 +5,7 @@ use std::path::Path;
 use tenon_provider_fake::{FakeCloud, Service, World};
 use tokio::process::Command;
 
-use crate::support::{skip, tool};
+use crate::support::tool;
 
 /// Runs a client that knows no endpoint, keys or configuration but the cloud's.
 async fn run(cloud: &FakeCloud, program: &Path, arguments: &[&str]) -> Result<String, String> {
@@ -25,12 +25,10 @@ async fn run(cloud: &FakeCloud, program: &Path, arguments: &[&str]) -> Result<St
 }
 
 #[tokio::test]
+#[ignore = "needs boto3"]
 async fn boto3_calls_every_operation_and_every_reply_fits_its_model() {
-    let Some(python) = tool("python3") else { return };
+    let python = tool("python3");
     let cloud = FakeCloud::start().await.unwrap();
-    if run(&cloud, &python, &["-c", "import boto3"]).await.is_err() {
-        return skip("boto3");
-    }
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/boto3_tour.py");
     run(&cloud, &python, &["-B", script]).await.unwrap_or_else(|errors| panic!("{errors}"));
     let answered: Vec<String> =
@@ -44,8 +42,9 @@ async fn boto3_calls_every_operation_and_every_reply_fits_its_model() {
 }
 
 #[tokio::test]
+#[ignore = "needs the AWS CLI"]
 async fn the_cli_launches_sees_faults_and_prints_a_world_that_loads() {
-    let Some(aws) = tool("aws") else { return };
+    let aws = tool("aws");
     let world = "{region: eu-west-1, account: '111122223333', cluster: {name: prod, version: '1.33'}, images: [{id: ami-1, name: golden}],
                   subnets: [{zone: eu-west-1b, cidr: 10.1.0.0/24, tags: {tier: private}}]}";
     let cloud = FakeCloud::builder().world(world.parse().unwrap()).start().await.unwrap();

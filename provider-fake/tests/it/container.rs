@@ -1,16 +1,13 @@
 //! The testcontainers module, against the image that `TENON_FAKE_IMAGE` names.
 
-use std::io::Write;
-
 use serde_json::Value;
 use tenon_provider_fake::container::{FakeCloudImage, endpoint};
 use testcontainers::{ImageExt, runners::AsyncRunner};
 
 #[tokio::test]
+#[ignore = "needs Docker, and an image in TENON_FAKE_IMAGE"]
 async fn a_container_starts_with_its_world_faults_and_token() {
-    let Ok(image) = std::env::var("TENON_FAKE_IMAGE") else {
-        return writeln!(std::io::stderr(), "skipped: TENON_FAKE_IMAGE names no image").unwrap();
-    };
+    let image = std::env::var("TENON_FAKE_IMAGE").expect("TENON_FAKE_IMAGE is not set");
     let (name, tag) = image.rsplit_once(':').expect("NAME:TAG");
     let module = FakeCloudImage::default()
         .with_world("region: eu-west-1")

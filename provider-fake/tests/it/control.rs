@@ -113,3 +113,22 @@ async fn a_taken_port_is_named_and_a_dropped_connection_is_really_dropped() {
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
     assert!(client.post(cloud.endpoint()).body("Action=DescribeVpcs").send().await.is_err());
 }
+
+#[tokio::test]
+async fn a_list_of_faults_goes_in_whole_or_not_at_all_and_each_must_be_able_to_act() {
+    let cloud = FakeCloud::builder().listen(Listen { dns: None, ..Listen::default() }).start().await.unwrap();
+    let inject = async |second: &str| {
+        send(&cloud, "POST /_fake/faults", &[], &format!("faults: [{{latency: 1ms}}, {second}]")).await
+    };
+    for (fault, cause) in [
+        ("{dns: timeout}", "--dns-listen"),
+        ("{error: RequestLimit}", "did you mean `RequestLimitExceeded`"),
+        ("{match: {zone: $next}, outage: true}", "`$next` goes with"),
+    ] {
+        let (status, refusal) = inject(fault).await;
+        assert!(status == 400 && refusal["error"].as_str().unwrap().contains(cause), "{refusal}");
+    }
+    assert_eq!(cloud.faults(), []);
+    let (_, records) = inject("{match: {zone: $next}, capacity: 0}").await;
+    assert_eq!((&records[0]["id"], &records[1]["id"]), (&json!(1), &json!(2)));
+}

@@ -173,14 +173,6 @@ pub async fn wait(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 
-/// Says that a test is skipped, or fails it if every tool is required.
-pub fn skip(missing: &str) {
-    assert!(std::env::var("TENON_REQUIRE_TOOLS").as_deref() != Ok("1"), "{missing} is required and missing");
-    // Straight to the stream, which the test harness does not capture.
-    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {missing} is missing\n").as_bytes())
-        .unwrap();
-}
-
-pub fn tool(name: &str) -> Option<PathBuf> {
-    which::which(name).inspect_err(|_| skip(name)).ok()
+pub fn tool(name: &str) -> PathBuf {
+    which::which(name).unwrap_or_else(|_| panic!("{name} is not installed"))
 }

@@ -139,3 +139,32 @@ async fn a_running_world_can_change_without_losing_its_instances() {
     aws.cloud.reset().unwrap();
     assert_eq!((aws.cloud.calls().len(), free().await.as_str(), aws.placed().len()), (0, "11", 0));
 }
+
+#[test]
+fn a_world_adopts_manifests_unless_it_lists_what_they_select() {
+    for (text, adopts) in [
+        ("prices: [{instanceType: m5.large, perHour: 1}]", true),
+        ("catalog: [m5.large]", true),
+        ("subnets: [{zone: us-east-1a}]", false),
+        ("{subnets: [{zone: us-east-1a}], adoptManifests: true}", true),
+        ("adoptManifests: false", false),
+    ] {
+        let mut world: World = text.parse().unwrap();
+        assert_eq!(world.adopts(), adopts, "{text}");
+        world.adopt(&production());
+        assert_eq!(world.adopts(), adopts, "{text}, once it has adopted");
+    }
+}
+
+#[test]
+fn an_empty_file_is_refused() {
+    for text in ["", "\u{feff}", "# nothing\r\n", "---\n---\n"] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let refusals = [World::load(&file).map(drop), tenon_provider_fake::Fault::load_all(&file).map(drop)];
+        assert!(
+            refusals.iter().all(|it| it.as_ref().is_err_and(|it| it.to_string().ends_with("is empty"))),
+            "{text:?}: {refusals:?}"
+        );
+    }
+}

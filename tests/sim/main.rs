@@ -3,9 +3,13 @@
 #![cfg(feature = "harness")]
 #![allow(clippy::unwrap_used)]
 
+mod availability;
+mod causes;
+mod load;
+mod reports;
+
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use itertools::Itertools;
@@ -23,12 +27,30 @@ struct Chaos {
 
 impl Chaos {
     fn run(files: &[(&str, &str)], arguments: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::run_in(
+            tempfile::tempdir().unwrap(),
+            files,
+            &format!("run --cluster=sim --report=out {arguments}"),
+        )
+    }
+
+    /// One scenario, on a cluster of one instance type.
+    fn play(scenario: &str, arguments: &str) -> Self {
+        let scenario = format!("world: {{catalog: [m6a.large]}}\nmanifests: [cluster.yaml]\n{scenario}");
+        Self::run(&[("it.yaml", &scenario), CLUSTER], format!("it.yaml {arguments}").trim_end())
+    }
+
+    /// Any `tenon chaos` command, in the same folder.
+    fn then(self, files: &[(&str, &str)], arguments: &str) -> Self {
+        Self::run_in(self.folder, files, arguments)
+    }
+
+    fn run_in(folder: TempDir, files: &[(&str, &str)], arguments: &str) -> Self {
         for (name, content) in files {
             fs::write(folder.path().join(name), content).unwrap();
         }
         let output = Command::new(env!("CARGO_BIN_EXE_tenon"))
-            .args(["chaos", "run", "--cluster=sim", "--report=out"])
+            .arg("chaos")
             .args(arguments.split(' '))
             .current_dir(folder.path())
             .envs([("AWS_ENDPOINT_URL", "http://127.0.0.1:9"), ("AWS_REGION", "us-east-1")])
@@ -43,6 +65,12 @@ impl Chaos {
     #[track_caller]
     fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "{}", self.text);
+        self
+    }
+
+    #[track_caller]
+    fn says(self, text: &str) -> Self {
+        assert!(self.text.contains(text), "no `{text}` in:\n{}", self.text);
         self
     }
 
@@ -61,9 +89,9 @@ impl Chaos {
 const CLUSTER: (&str, &str) = (
     "cluster.yaml",
     concat!(
-        include_str!("../e2e/scenarios/base/pool.yaml"),
+        include_str!("../../e2e/scenarios/base/pool.yaml"),
         "---\n",
-        include_str!("../e2e/scenarios/base/class.yaml")
+        include_str!("../../e2e/scenarios/base/class.yaml")
     ),
 );
 
@@ -106,7 +134,7 @@ monkey:
 
 #[test]
 fn the_sweep_job_has_as_many_shards_as_pods() {
-    let job: Value = serde_saphyr::from_str(include_str!("../deploy/sweep-job.yaml")).unwrap();
+    let job: Value = serde_saphyr::from_str(include_str!("../../deploy/sweep-job.yaml")).unwrap();
     let shards = job["spec"]["completions"].as_u64().unwrap();
     let arguments = job["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
     let arguments = arguments.iter().map(|argument| argument.as_str().unwrap()).join(" ");
@@ -213,7 +241,7 @@ steps:
 
 #[test]
 fn two_hundred_nodes_drift_as_fast_as_their_budget_allows() {
-    let scenario = include_str!("../e2e/scenarios/benchmarks/drift.yaml").replace("../base", CLUSTER.0);
+    let scenario = include_str!("../../e2e/scenarios/benchmarks/drift.yaml").replace("../base", CLUSTER.0);
     Chaos::run(&[("drift.yaml", &scenario), CLUSTER], "drift.yaml").exits(0);
 }
 
@@ -234,6 +262,7 @@ fn mistakes_are_named_before_anything_runs() {
 fn workloads_past_the_limit_end_the_run_at_once() {
     for steps in [
         "deploy: {name: web, replicas: 1000000000}",
+        "repeat: {times: 100, steps: [deploy: {name: 'web-{n}', replicas: 150000}]}",
         "deploy: {name: web, kind: Job, replicas: 150001}",
         "deploy: {name: web, replicas: 200}, scale: {object: deployment/*, factor: 1000}",
         "deploy: {name: a, replicas: 100}, deploy: {name: b, replicas: 100}, scale: {object: deployment/*, factor: 1000}",
@@ -244,89 +273,24 @@ fn workloads_past_the_limit_end_the_run_at_once() {
     }
 }
 
-/// What `script` returns when Chromium runs it on `page` in a window of this width.
-fn in_chromium(chromium: &Path, page: &str, width: u32, script: &str) -> Value {
-    let folder = tempfile::tempdir().unwrap();
-    let page = json!(page).to_string().replace('<', "\\u003c");
-    let frame = format!(
-        "<iframe style='width:{width}px;height:800px;border:0'></iframe><script>
-         const frame = document.querySelector('iframe');
-         frame.onload = () => {{
-           const found = (document => {{ {script} }})(frame.contentDocument);
-           document.body.textContent = '|' + encodeURIComponent(JSON.stringify(found)) + '|';
-         }};
-         frame.srcdoc = {page};
-         </script>"
-    );
-    let file = folder.path().join("frame.html");
-    fs::write(&file, format!("<!doctype html><meta charset=utf-8>{frame}")).unwrap();
-    let output = Command::new(chromium)
-        .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"])
-        .args(["--disable-background-networking", "--disable-component-update", "--dump-dom"])
-        .args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
-        .arg(file)
-        .output()
-        .unwrap();
-    let dump = String::from_utf8(output.stdout).unwrap();
-    let found =
-        dump.split('|').nth(1).unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&output.stderr)));
-    serde_json::from_str(&form_urlencoded::parse(found.as_bytes()).next().unwrap().0).unwrap()
+/// `TENON_EXPERIMENT_SEEDS=0..20` runs more.
+#[test]
+fn every_experiment_hits_the_samples_and_spot_dries_up_reports_its_outage() {
+    let seeds = std::env::var("TENON_EXPERIMENT_SEEDS").unwrap_or("1..2".into());
+    let chaos = Chaos::run(&[], &format!("experiments --seeds {seeds} --fail-untested")).exits(0);
+    let outages = chaos.records().into_iter().filter(|run| run.scenario == "spot-dries-up").collect_vec();
+    assert!(!outages.is_empty());
+    for run in outages {
+        assert_eq!(run.verdict(), Verdict::Outage);
+        assert_eq!(run.loss_cause.unwrap().fault.unwrap(), "spot instances are reclaimed");
+    }
+    let (_, ranking) = chaos.text.split_once("MOST HARMFUL FIRST").unwrap();
+    assert!(ranking.lines().nth(1).unwrap().contains("outage"), "{ranking}");
 }
 
 #[test]
-fn a_browser_draws_the_report_and_shows_markup_as_text() {
-    let Some(chromium) = ["chromium", "google-chrome"].iter().find_map(|name| which::which(name).ok()) else {
-        assert!(std::env::var_os("TENON_REQUIRE_TOOLS").is_none(), "Chromium is not installed");
-        return eprintln!("skipped: Chromium is not installed");
-    };
-    let markup = r#"<img src=x>"'&amp;</style>"#;
-    let scenario = json!({
-        "name": "report",
-        "description": markup,
-        "world": {"catalog": ["m5.large"]},
-        "steps": [
-            {"wait": "5m"},
-            {"fault": {"name": markup, "error": "InsufficientInstanceCapacity", "match": {"capacityType": "on-demand"}}},
-            {"deploy": {"name": "web", "replicas": 3, "requests": {"cpu": 1}}},
-            {"expect": {"within": "5m", "that": [{"pods": {"state": "running"}}]}},
-        ],
-    });
-    let chaos = Chaos::run(&[("report.json", &scenario.to_string()), CLUSTER], "report.json -f cluster.yaml")
-        .exits(1);
-    let script = "
-        const all = selector => [...document.querySelectorAll(selector)];
-        const share = (element, side) => {
-          const [plot, box] = [element.closest('.plot'), element].map(it => it.getBoundingClientRect());
-          return Math.round((box[side] - plot.left) / plot.width * 10);
-        };
-        return {
-          overflows: document.documentElement.scrollWidth > document.documentElement.clientWidth,
-          foreign: all('script, img, link, [src]').length,
-          verdict: all('.verdict')[0].innerText,
-          texts: [all('header p')[0].innerText, all('.faults li')[0].firstChild.data.trim()],
-          charts: all('figcaption b').map(title => title.innerText),
-          shades: all('.shade').map(shade => [share(shade, 'left'), share(shade, 'right')]),
-          pendingIsDrawn: [[25, 50], [75, 50]].map(([x, y]) => all('path')[0].isPointInFill(new DOMPoint(x, y))),
-          explains: all('.failure')[0].innerText.includes('InsufficientInstanceCapacity'),
-          neverServed: all('#waits td').at(-1).innerText,
-        };";
-    let expected = json!({
-        "overflows": false,
-        "foreign": 0,
-        "verdict": "failed",
-        "texts": [markup, markup],
-        "charts": ["Pending pods", "Nodes", "Cost per hour", "Cloud calls per 10 s"],
-        "shades": [[5, 10], [5, 10], [5, 10], [5, 10]],
-        "pendingIsDrawn": [false, true],
-        "explains": true,
-        "neverServed": "3",
-    });
-    for width in [360, 1280] {
-        assert_eq!(
-            in_chromium(&chromium, &chaos.reports("report-0.html")[0], width, script),
-            expected,
-            "{width} px"
-        );
-    }
+fn a_shown_experiment_runs_as_it_is() {
+    let shown = Chaos::run_in(tempfile::tempdir().unwrap(), &[], "show throttling").exits(0);
+    let source = shown.text.clone();
+    shown.then(&[("mine.yaml", &source)], "run mine.yaml --cluster=sim --fail-untested").exits(0);
 }
