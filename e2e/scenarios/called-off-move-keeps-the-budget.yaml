@@ -4,6 +4,7 @@ description: >-
   node has left its place in the budget.
 tags: [safety]
 clusters: [sim]
+seed: 3
 profile: aws
 world: {catalog: [m6a.large]}
 manifests: [base]

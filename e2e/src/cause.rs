@@ -170,12 +170,13 @@ impl<'a> Inquiry<'a> {
     fn pod(&mut self, life: Life<'a>) -> Found<'a> {
         let pod = life.object;
         let wait = self.records.history.waits.iter().rfind(|wait| wait.pod == pod.id && wait.at <= self.at);
-        if let Some(wait) =
-            wait.filter(|wait| pod.node.is_none() || wait.until.is_some_and(|it| it > self.at - NOTICEABLE))
-        {
+        let node = pod.node.as_ref().and_then(|name| self.lives.get(&*format!("node/{name}")).copied());
+        let is_well = life.deleted.is_none() && node.is_some_and(|node| node.object.is("Ready"));
+        let is_recent = |until: f64| until >= self.at || is_well && until > self.at - NOTICEABLE;
+        if let Some(wait) = wait.filter(|wait| pod.node.is_none() || wait.until.is_some_and(is_recent)) {
             return self.waiting_pod(pod, &(wait.at..wait.until.map_or(self.at, |until| until.min(self.at))));
         }
-        let node = *self.lives.get(&*format!("node/{}", pod.node.as_ref()?))?;
+        let node = node?;
         let fate = match life.deleted {
             Some(at) if pod.is_evicted() => format!("was evicted at {} from", stopwatch(at)),
             Some(at) => format!("was deleted at {} from", stopwatch(at)),
@@ -204,7 +205,13 @@ impl<'a> Inquiry<'a> {
             let is_flawed = self.machine_of(life.object).is_some_and(|machine| !machine.faults.is_empty());
             (is_flawed, !life.object.is("Initialized"), life.object.created)
         };
-        let found = match claims.max_by_key(interest).copied() {
+        // A claim that became a node with no trouble explains a wait only if it took most of it.
+        let explains = |life: &&Life| {
+            let (is_flawed, is_unfinished, _) = interest(life);
+            let took = life.settled.unwrap_or(wait.end) - life.born;
+            is_flawed || is_unfinished || 2.0 * took >= wait.end - wait.start
+        };
+        let found = match claims.max_by_key(interest).filter(explains).copied() {
             Some(claim) => self.claim(claim, wait.start),
             None => self.obstacle(wait),
         };
@@ -244,6 +251,9 @@ impl<'a> Inquiry<'a> {
         let chosen = claim.and_then(|claim| Some((claim, claim.condition("DisruptionReason")?)));
         if let Some((claim, why)) = chosen {
             self.tell(&claim.id, format!("was disrupted by the controller as {}", why.reason));
+            if why.reason != "Unhealthy" {
+                return None;
+            }
         }
         self.instance(self.machine_of(node)?)
     }

@@ -183,9 +183,9 @@ pub struct Spend {
 }
 
 impl Spend {
-    /// `None` if no pod had a node.
+    /// `None` if the pods that had a node were worth less than a hundredth of a cent.
     pub fn over_bound(self) -> Option<f64> {
-        (self.bound > 0.0).then(|| self.dollars / self.bound)
+        (self.bound >= 1e-4).then(|| self.dollars / self.bound)
     }
 }
 

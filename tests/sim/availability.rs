@@ -32,10 +32,7 @@ fn an_outage_is_measured_from_the_instances_end_and_is_no_pass() {
         panic!("{run:?}")
     };
     assert_eq!((run.verdict(), fewest_ready, degraded), (Verdict::Outage, Some(0), down));
-    assert!(
-        (150.0..165.0).contains(&down) && (115.0..130.0).contains(&longest_wait),
-        "{down} {longest_wait}"
-    );
+    assert!(longest_wait >= 120.0 && (30.0..31.0).contains(&(down - longest_wait)), "{down} {longest_wait}");
     assert!(run.measured_from > 630.0);
 }
 

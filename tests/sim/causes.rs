@@ -135,6 +135,7 @@ fn with_no_fault_the_cause_is_the_clouds_reply_or_the_controllers_word() {
     );
     let chaos = Chaos::run(&[("it.yaml", &no_quota), CLUSTER], "it.yaml").exits(1);
     let chaos = chaos.says("Cause: ec2:CreateFleet answered VcpuLimitExceeded");
-    assert!(!chaos.text.contains("IAM Instance Profile"), "{}", chaos.text);
+    let (_, result) = chaos.text.split_once("FAILED").unwrap();
+    assert!(!result.contains("IAM Instance Profile"), "an error that has passed is no cause: {result}");
     Chaos::play(&steps(9000), "").exits(1).says("was told: No node can be launched");
 }

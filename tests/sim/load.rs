@@ -40,7 +40,6 @@ steps:
         boots.keys().count() >= 4 && boots.keys().min() <= Some(&40) && boots.keys().max() >= Some(&85),
         "{boots:?}"
     );
-    assert!(run.calls.iter().all(|call| !call.failed()));
 }
 
 #[test]

@@ -257,7 +257,7 @@ impl Engine {
         if self.memory(name).initialized_at.replace(now).is_none() {
             tracing::info!(claim = %name, node = %node.meta.name, "initialized a node");
             self.note_initialized(claim);
-            self.agenda.wake(Task::Provision);
+            self.review_rounds_soon();
         }
     }
 

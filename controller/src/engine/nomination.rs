@@ -143,9 +143,14 @@ impl Engine {
             round.last_binding = self.now;
         }
         if self.nominations.count_on(&host) == 0 {
-            self.agenda.wake(Task::Provision);
+            self.review_rounds_soon();
             self.consider_disruption();
         }
+    }
+
+    /// A review looks at every node of a round, so those that come up together share one.
+    pub(super) fn review_rounds_soon(&mut self) {
+        self.agenda.wake_at(Task::Provision, after(self.now, Duration::from_millis(200)));
     }
 
     /// Gives up on the pods that the scheduler has left pending. They join the open batch, so that

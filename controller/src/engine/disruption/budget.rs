@@ -1,15 +1,18 @@
 //! How many of a pool's nodes may be disrupted at once.
 
+use std::sync::Arc;
+
 use chrono::DateTime;
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
+use itertools::Itertools;
 use jiff::Timestamp;
 use tenon_provider_api::Taint;
 
 use crate::api::keys::condition;
 use crate::api::{Budget, DisruptionReason};
 use crate::engine::Engine;
-use crate::state::{Claim, Pool};
+use crate::state::{Claim, Map, Pool};
 
 /// A budget's schedule, if it has one, or what is wrong with it.
 pub fn schedule(budget: &Budget) -> Result<Option<Cron>, String> {
@@ -41,6 +44,30 @@ fn allowed(budgets: &[Budget], reason: DisruptionReason, nodes: u32, now: Timest
         budgets.iter().filter(|budget| budget.reasons.is_empty() || budget.reasons.contains(&reason));
     let limit = |budget| if is_active(budget, now)? { size(budget) } else { Some(u32::MAX) };
     applying.map(|budget| limit(budget).unwrap_or(0)).min().unwrap_or(u32::MAX)
+}
+
+/// What is left of each pool's budgets while one pass starts its moves. Each pool is counted once.
+#[derive(Default)]
+pub(super) struct Allowances(Map<[u32; DisruptionReason::ALL.len()]>);
+
+impl Allowances {
+    /// Takes a place for each claim, or none if any pool lacks them.
+    pub fn take(&mut self, engine: &Engine, reason: DisruptionReason, claims: &[Arc<Claim>]) -> bool {
+        let wanted = claims.iter().filter_map(|claim| claim.pool()).counts();
+        let are_allowed = wanted.iter().all(|(&name, &count)| {
+            let Some(pool) = engine.cluster.pools.get(name) else { return false };
+            let fresh = || DisruptionReason::ALL.map(|reason| engine.allowance(pool, reason));
+            self.0.entry(name.clone()).or_insert_with(fresh)[reason as usize] as usize >= count
+        });
+        for (name, count) in wanted.into_iter().filter(|_| are_allowed) {
+            self.0
+                .get_mut(name)
+                .into_iter()
+                .flatten()
+                .for_each(|left| *left = left.saturating_sub(count as u32));
+        }
+        are_allowed
+    }
 }
 
 impl Engine {

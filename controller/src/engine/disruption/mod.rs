@@ -274,9 +274,10 @@ impl Engine {
         }
         let launches = answer.moves.iter().map(|(_, found)| found.launch.len()).sum();
         let mut turns = (0..launches).map(|index| Stage::turn(index, launches));
+        let mut budgets = budget::Allowances::default();
         for (reason, found) in &answer.moves {
             self.metrics.move_evaluated(*reason, found.remove.len(), answer.took);
-            self.start_move(*reason, found, &mut turns);
+            self.start_move(*reason, found, &mut turns, &mut budgets);
             self.consider_disruption();
         }
         if answer.moves.iter().any(|(_, found)| !found.empty) {

@@ -12,6 +12,7 @@ use tenon_planner::{self as planner, Stage};
 use tenon_provider_api::resources::NODES;
 use tenon_provider_api::{Notice, Price, Resources, SmolStr};
 
+use super::budget::Allowances;
 use crate::api::DisruptionReason;
 use crate::api::keys::condition;
 use crate::engine::{Engine, Read, Severity, Step, Task, WAIT};
@@ -46,13 +47,14 @@ impl Engine {
         reason: DisruptionReason,
         found: &planner::Move,
         turns: impl Iterator<Item = Stage>,
+        budgets: &mut Allowances,
     ) {
         let old: Option<Vec<Arc<Claim>>> =
             found.remove.iter().map(|node| self.cluster.claim_of(node).cloned()).collect();
         let receivers: Vec<SmolStr> =
             found.placements.iter().map(|placement| self.host_named(&placement.node)).collect();
-        let Some(old) = old.filter(|old| self.may_start(reason, old, found) && self.are_open(&receivers))
-        else {
+        let is_sound = |old: &Vec<_>| self.may_start(reason, old, found) && self.are_open(&receivers);
+        let Some(old) = old.filter(|old| is_sound(old) && budgets.take(self, reason, old)) else {
             return found.remove.iter().for_each(|node| self.back_off_moving(&self.host_named(node)));
         };
 
@@ -119,24 +121,19 @@ impl Engine {
         let within_limits = |(pool, added): (&&SmolStr, &Resources)| {
             self.cluster.pools.get(*pool).is_some_and(|pool| self.has_room_in_place_of(pool, added, old))
         };
-        old.iter().all(still_candidate)
-            && self.within_budgets(reason, old, |claim| self.is_marked(claim))
-            && added.iter().all(within_limits)
+        old.iter().all(still_candidate) && added.iter().all(within_limits)
     }
 
-    fn within_budgets(
-        &self,
-        reason: DisruptionReason,
-        old: &[Arc<Claim>],
-        is_going: impl Fn(&Claim) -> bool,
-    ) -> bool {
+    /// Counts only the nodes that go for certain.
+    fn within_budgets(&self, reason: DisruptionReason, old: &[Arc<Claim>]) -> bool {
+        let is_going = |claim: &Claim| self.is_doomed(claim);
         let pools: BTreeSet<_> = old.iter().filter_map(|claim| claim.pool()).collect();
         pools.into_iter().all(|name| {
             let wanted = old.iter().filter(|claim| claim.pool() == Some(name)).count();
             self.cluster
                 .pools
                 .get(name)
-                .is_some_and(|pool| self.allowance_beside(pool, reason, &is_going) as usize >= wanted)
+                .is_some_and(|pool| self.allowance_beside(pool, reason, is_going) as usize >= wanted)
         })
     }
 
@@ -247,7 +244,7 @@ impl Engine {
         if !state.new.iter().all(is_ready) {
             return Some("a node that was to take its pods is no longer Ready".into());
         }
-        let allowed = self.within_budgets(state.reason, old, |claim| self.is_doomed(claim));
+        let allowed = self.within_budgets(state.reason, old);
         (!allowed).then(|| "its NodePool's budget no longer allows it".into())
     }
 

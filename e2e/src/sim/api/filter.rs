@@ -25,6 +25,14 @@ impl Filter {
         }
     }
 
+    /// The node that it asks for the pods of.
+    pub fn node(&self) -> Option<&str> {
+        let mut fields = self.fields.iter();
+        let (_, name, _) = fields
+            .find(|(pointer, name, equal)| *equal && pointer == "/spec/nodeName" && !name.is_empty())?;
+        Some(name)
+    }
+
     pub fn matches(&self, object: &Object) -> bool {
         (self.namespace.is_empty() || self.namespace == object.key.namespace)
             && self.labels.matches(&object.meta.labels)

@@ -13,12 +13,16 @@ use tokio::time::sleep;
 
 use super::filter::Filter;
 use super::object::Object;
-use super::resources::Resource;
+use super::resources::{PODS, Resource};
 use super::{Change, Store};
 
 /// The whole list at once: a server is free to ignore `limit`.
 pub fn list(store: &Store, resource: &Resource, filter: &Filter) -> String {
-    let objects = store.list(&resource.id, &filter.namespace).filter(|object| filter.matches(object));
+    let candidates = match filter.node().filter(|_| resource.id == PODS) {
+        Some(node) => store.pods_on(node).into_iter().sorted_by_key(|pod| pod.key.clone()).collect_vec(),
+        None => store.list(&resource.id, &filter.namespace).cloned().collect(),
+    };
+    let objects = candidates.iter().filter(|object| filter.matches(object));
     format!(
         r#"{{"apiVersion":"{}","kind":"{}List","metadata":{{"resourceVersion":"{}"}},"items":[{}]}}"#,
         resource.api_version,

@@ -33,11 +33,9 @@ pub fn reconcile(store: &mut Store, set: &Object) -> Option<Timestamp> {
     let spec = PodSpec::parse(&template).ok()?;
     let revision = pods::revision(set);
 
-    let mut daemons = BTreeMap::new();
-    for pod in owned(store, set, PODS) {
-        let term = &pod.json["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"][0];
-        daemons.insert(term["matchFields"][0]["values"][0].text().to_owned(), pod);
-    }
+    let pods = owned(store, set, PODS);
+    let mut daemons: BTreeMap<_, _> =
+        pods.iter().filter_map(|pod| Some((pod.pod.as_ref()?.spec.only_node()?, pod))).collect();
     let (mut wanted, mut kept, mut retry) = (0, Vec::new(), None);
     for node in store.list(NODES, "").cloned().collect_vec() {
         let mut taints = node.node.iter().flat_map(|node| &node.taints);
@@ -47,7 +45,7 @@ pub fn reconcile(store: &mut Store, set: &Object) -> Option<Timestamp> {
         let may_start = spec.repelled_by(&node).is_none();
         wanted += usize::from(may_start);
         match daemons.remove(node.key.name.as_str()) {
-            Some(pod) if pod.is_finished_pod() => store.discard(&pod),
+            Some(pod) if pod.is_finished_pod() => store.discard(pod),
             Some(pod) => kept.push(pod),
             None if may_start && retry.is_none() => {
                 let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.key.name]}]});
