@@ -11,7 +11,8 @@ imagePullSecrets: []
 # A world file and a fault file, as text (`--set-file world=world.yaml`) or inline. See docs/fake-cloud.md.
 world: null
 faults: null
-# `aws` turns on AWS's token buckets, quotas, boot times and consistency lag.
+# `aws` turns on AWS's token buckets, quotas, boot times and consistency lag. `production` drops the
+# quotas, and adds uneven boots and pods that take time to start and stop.
 profile: ""
 seed: 0
 # The control API under /_fake/ answers only if this is set, and asks for it as a bearer token.

@@ -1,6 +1,7 @@
 //! DaemonSets.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -46,7 +47,7 @@ pub fn reconcile(store: &mut Store, set: &Object) -> Option<Timestamp> {
         wanted += usize::from(may_start);
         match daemons.remove(node.key.name.as_str()) {
             Some(pod) if pod.is_finished_pod() => store.discard(pod),
-            Some(pod) => kept.push(pod),
+            Some(pod) => kept.push(Arc::clone(pod)),
             None if may_start && retry.is_none() => {
                 let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.key.name]}]});
                 let affinity = json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}});
