@@ -44,6 +44,7 @@ fn tool(name: &str) -> Command {
 async fn sandbox() -> (Sandbox, Objects) {
     let mut scenario = Scenario::load(&repository("e2e/scenarios/scale-up-and-down.yaml")).unwrap();
     scenario.steps.clear();
+    scenario.world.get_or_insert_default().adopt_manifests = Some(false);
     let sandbox =
         Sandbox::start(ControllerCommand::tenon(TENON, generated_crds()), &scenario, 0).await.unwrap();
     let mut objects = Objects::new(sandbox.client(), sandbox.crds());

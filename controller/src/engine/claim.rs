@@ -134,8 +134,7 @@ impl Engine {
         self.memory(name).doom = Some(cause);
         self.agenda.wake(Task::Claim(name.clone()));
         self.wake_launch_and_move_of(name);
-        self.nominations.host_gone(name);
-        self.plan_now();
+        self.plan_without(&claim);
     }
 
     /// Dooms a claim that never became a working node, and holds that against nodes like it.

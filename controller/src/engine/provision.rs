@@ -82,6 +82,14 @@ impl Engine {
         self.agenda.wake(Task::Provision);
     }
 
+    /// A plan looks at every claim, so idle ones that go together share one.
+    pub(super) fn plan_without(&mut self, claim: &Claim) {
+        let name = &claim.meta.name;
+        let has_pods = self.nominations.count_on(name) > 0 || self.cluster.runs_workloads(claim);
+        self.nominations.host_gone(name);
+        if has_pods || self.cluster.unbound_count() > 0 { self.plan_now() } else { self.plan_soon() }
+    }
+
     pub(super) fn plan_soon(&mut self) {
         self.plan_within(SOON);
     }

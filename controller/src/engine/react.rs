@@ -194,8 +194,7 @@ impl Engine {
         let [was, is] =
             [&before, &claim].map(|claim| claim.as_ref().is_some_and(|claim| !claim.meta.is_deleting()));
         if was && !is {
-            self.nominations.host_gone(name);
-            self.plan_now();
+            self.plan_without(either);
         }
         let [was, is] =
             [&before, &claim].map(|claim| claim.as_ref().is_some_and(|claim| claim.is(condition::DRIFTED)));

@@ -1,9 +1,10 @@
 //! No node that runs workloads is terminated without a drain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Evidence, Finding, Invariant};
-use crate::observe::{Cluster, Kind, Machine};
+use crate::observe::{Change, Cluster, Kind, Machine};
+use crate::scenario::State;
 
 /// How long a pod must have run for its node to count as busy, in seconds. A drain allows that long
 /// for a pod that was already being bound.
@@ -18,9 +19,22 @@ pub fn undrained(evidence: &Evidence) -> Vec<Finding> {
     for change in evidence.changes.iter().filter(|change| change.object.is_running_workload()) {
         running_since.entry(change.object.uid.as_str()).or_insert(change.at);
     }
-    // A watch may deliver an eviction after the termination that waited for it.
-    for change in evidence.changes.iter().filter(|change| change.object.is_evicted()) {
-        running_since.remove(change.object.uid.as_str());
+    // A watch may deliver a pod's end long after the termination that waited for it. The order of
+    // writes shows which came first.
+    let (mut node_names, mut left) = (BTreeMap::new(), BTreeMap::<&String, Vec<&str>>::new());
+    let mut terminating = BTreeSet::new();
+    for Change { object, gone, .. } in &evidence.changes {
+        let has_ended = *gone || matches!(object.state(), State::Terminating | State::Finished);
+        match (object.kind, &object.provider_id, &object.node) {
+            (Kind::Pod, ..) if object.is_evicted() => _ = running_since.remove(object.uid.as_str()),
+            (Kind::Pod, _, Some(node)) if has_ended => left.entry(node).or_default().push(&object.uid),
+            (Kind::Node, Some(id), _) if !gone => _ = node_names.insert(id, &object.name),
+            (_, Some(id), _) if (*gone || object.is("InstanceTerminating")) && terminating.insert(id) => {
+                let pods = node_names.get(id).and_then(|node| left.remove(node));
+                pods.into_iter().flatten().for_each(|pod| _ = running_since.remove(pod));
+            }
+            _ => {}
+        }
     }
 
     let (mut cluster, mut changes) = (Cluster::default(), evidence.changes.iter().peekable());

@@ -321,6 +321,23 @@ fn a_busy_node_may_be_terminated_only_once_it_is_drained_or_past_a_deadline() {
 }
 
 #[test]
+fn a_deletion_that_is_seen_late_counts_if_it_was_written_before_the_termination() {
+    let terminating = json!({"status": {"conditions": [{"type": "InstanceTerminating", "status": "True"}]}});
+    for (is_first, broken) in [(true, vec![]), (false, vec![Invariant::DrainedFirst])] {
+        let mut history = History::new(json!({}), 1);
+        history.add_pod(json!({}));
+        let machine = &mut history.evidence.machines[0];
+        (machine.ended, machine.ended_by_client) = (Some(history.at + 30.0), true);
+        if !is_first {
+            history.write("NodeClaim/n0", terminating.clone());
+        }
+        history.delete("Pod/app");
+        history.write("NodeClaim/n0", terminating.clone());
+        assert_eq!(history.broken(), broken);
+    }
+}
+
+#[test]
 fn a_node_that_never_initialized_goes_by_choice_if_it_runs_a_pod() {
     for (has_pod, broken) in [(false, vec![]), (true, vec![Invariant::DisruptionBudgets])] {
         let mut history = History::new(budgets(json!([{"nodes": "0"}])), 1);

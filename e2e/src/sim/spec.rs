@@ -219,6 +219,10 @@ impl PodSpec {
         Some(&named.values[0])
     }
 
+    pub fn selects_any_node(&self) -> bool {
+        self.node_selector.is_empty() && self.node_terms.is_empty()
+    }
+
     pub fn selects(&self, node: &Object) -> bool {
         self.node_selector.iter().all(|(key, value)| node.label(key) == Some(value))
             && NodeTerm::any(&self.node_terms, node)

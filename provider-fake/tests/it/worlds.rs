@@ -20,7 +20,7 @@ fn a_file_as_people_save_it_means_the_same() {
     ] {
         assert_eq!(text.parse::<World>().unwrap(), clean, "{text}");
     }
-    assert_eq!("# nothing\n".parse::<World>().unwrap(), World::strict());
+    assert_eq!("# nothing\n".parse::<World>().unwrap(), World::default());
     let unquoted: World = "account: 012345678901\ncluster: {version: 1.30}\nsubnets: [{zone: us-east-1a, tags: {elb: 1, x: true}}]".parse().unwrap();
     assert_eq!((unquoted.account.as_str(), unquoted.cluster.version.as_str()), ("012345678901", "1.30"));
 }

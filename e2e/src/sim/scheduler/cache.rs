@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 use tenon_provider_api::Resources;
+use tenon_provider_api::labels::ZONE;
 
 use super::score;
 use crate::sim::api::object::{Labels, Object};
@@ -66,6 +67,8 @@ pub struct Group {
     pub example: Tenant,
     /// How many are on each node, by its slot.
     members: BTreeMap<usize, usize>,
+    /// How many are in each zone, which every replica's default spread asks.
+    pub by_zone: BTreeMap<String, usize>,
 }
 
 /// The namespace, the labels, and whether the pods are being deleted.
@@ -80,6 +83,12 @@ fn group_key(Tenant { object, .. }: &Tenant) -> GroupKey {
 struct Slot {
     node: Option<Arc<Object>>,
     occupancy: Occupancy,
+}
+
+impl Slot {
+    fn zone(&self) -> Option<&str> {
+        self.node.as_ref()?.label(ZONE)
+    }
 }
 
 #[derive(Default)]
@@ -109,7 +118,12 @@ impl Cache {
             (Ok(position), None) => _ = self.present.remove(position),
             _ => {}
         }
+        let is_rezoned = self.slots[slot].zone() != node.as_ref().and_then(|node| node.label(ZONE));
+        let moved: Vec<_> =
+            self.slots[slot].occupancy.tenants.values().filter(|_| is_rezoned).cloned().collect();
+        moved.iter().for_each(|tenant| self.remove(name, &tenant.object.meta.uid));
         self.slots[slot].node = node;
+        moved.into_iter().for_each(|tenant| self.place(name, tenant));
     }
 
     pub fn place(&mut self, node: &SmolStr, tenant: Tenant) {
@@ -119,10 +133,17 @@ impl Cache {
             self.groups[usize::from(!tenant.spec.peers.is_empty())].entry(group_key(&tenant)).or_default();
         let position =
             alike.iter().position(|it| it.example.spec.peers == tenant.spec.peers).unwrap_or_else(|| {
-                alike.push(Group { example: tenant.clone(), members: BTreeMap::new() });
+                alike.push(Group {
+                    example: tenant.clone(),
+                    members: BTreeMap::new(),
+                    by_zone: BTreeMap::new(),
+                });
                 alike.len() - 1
             });
         *alike[position].members.entry(slot).or_default() += 1;
+        if let Some(zone) = self.slots[slot].zone() {
+            *alike[position].by_zone.entry(zone.to_owned()).or_default() += 1;
+        }
         self.slots[slot].occupancy.insert(tenant);
     }
 
@@ -135,6 +156,9 @@ impl Cache {
         for group in alike.iter_mut().filter(|it| it.example.spec.peers == tenant.spec.peers) {
             if let Some(count) = group.members.remove(&slot).filter(|count| *count > 1) {
                 group.members.insert(slot, count - 1);
+            }
+            if let Some(count) = self.slots[slot].zone().and_then(|zone| group.by_zone.get_mut(zone)) {
+                *count -= 1;
             }
         }
         alike.retain(|group| !group.members.is_empty());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::{Selector, SelectorExt};
-use tenon_provider_api::labels::HOSTNAME;
+use tenon_provider_api::labels::{HOSTNAME, ZONE};
 
 use super::attempt::{Reason, require};
 use super::{Cache, Host, Tenant};
@@ -32,6 +32,15 @@ impl<'a> Skew<'a> {
         if !spread.required && spread.topology_key == HOSTNAME {
             return skew;
         }
+        let groups = cache.groups(false).filter(|it| skew.counts_pod(&it.example));
+        let mut counts = BTreeMap::new();
+        let counts_every_node = group.is_empty() && !spread.honours_taints && pod.spec.selects_any_node();
+        if !spread.required && spread.topology_key == ZONE && counts_every_node {
+            for (zone, pods) in groups.flat_map(|it| &it.by_zone) {
+                *counts.entry(zone.as_str()).or_default() += pods;
+            }
+            return Self { counts: Some(counts), ..skew };
+        }
         let is_eligible = |node: &Object| {
             group.iter().all(|other| node.label(&other.topology_key).is_some())
                 && (!spread.honours_affinity || pod.spec.selects(node))
@@ -40,9 +49,7 @@ impl<'a> Skew<'a> {
         // Only a hard constraint minds the domains that have no pod.
         let empty =
             cache.hosts_from(0).take(if spread.required { usize::MAX } else { 0 }).map(|host| (host.node, 0));
-        let counted =
-            cache.groups(false).filter(|it| skew.counts_pod(&it.example)).flat_map(|it| cache.nodes_of(it));
-        let mut counts = BTreeMap::new();
+        let counted = groups.flat_map(|it| cache.nodes_of(it));
         for (node, pods) in empty.chain(counted).filter(|(node, _)| is_eligible(node)) {
             node.label(&spread.topology_key).inspect(|domain| *counts.entry(*domain).or_default() += pods);
         }
