@@ -19,22 +19,55 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, from_value, json};
 use tenon_e2e::local::LocalCluster;
-use tenon_planner::{NewNode, Node, Snapshot, k8s, plan};
-use tenon_provider_api::Price;
-use tenon_provider_api::labels::{HOSTNAME, ZONE};
+use tenon_e2e::record::{RunRecord, Sample};
+use tenon_planner::{NewNode, Pool, Snapshot, k8s, plan, verify};
+use tenon_provider_api::labels::{HOSTNAME, NODE_POOL, ZONE};
+use tenon_provider_api::{Taint, TaintEffect};
 use tokio::time::{sleep, timeout};
 
-use build::{FAMILY, catalog, launched, pool, snapshot};
+use build::{FAMILY, catalog, pool, snapshot};
 
 #[tokio::test]
 async fn the_scheduler_agrees_with_the_planner() {
     let control_plane = LocalCluster::start().await.unwrap();
     let cluster = Cluster::on(&control_plane);
-    for seed in 0..3 {
+    for seed in 0..4 {
         accepts_each_placement(&cluster, seed).await;
     }
-    let ratio = binds_every_replica(&cluster).await;
-    assert!(ratio < 1.5, "the bill is {ratio:.3} times the plan");
+}
+
+/// The real controller, with nodes that boot unevenly.
+#[test]
+fn a_cluster_gets_the_bill_that_was_planned() {
+    let (folder, suite) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/scenarios"));
+    let scenario = json!({
+        "profile": "production",
+        "manifests": [format!("{suite}/base/class.yaml"), format!("{suite}/production/cluster")],
+        "steps": [
+            {"services": {"count": 20}},
+            {"expect": {"within": "10m", "that": [{"pods": {"state": "running"}}, {"pods": {"state": "pending", "count": 0}}]}},
+        ],
+    });
+    let file = folder.path().join("burst.yaml");
+    std::fs::write(&file, scenario.to_string()).unwrap();
+    let mut tenon = std::process::Command::new(env!("CARGO_BIN_EXE_tenon"));
+    let output = tenon
+        .args(["chaos", "run", "--seed", "1", "--report"])
+        .arg(folder.path())
+        .arg(file)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+
+    let files = std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
+    let record = files.filter(|path| path.extension() == Some("json".as_ref())).exactly_one().unwrap();
+    let run: RunRecord = serde_json::from_slice(&std::fs::read(record).unwrap()).unwrap();
+    let highest = |samples: &[Sample]| samples.iter().map(|it| it.cost_per_hour).fold(0.0, f64::max);
+    let before_any_node = run.samples.iter().take_while(|it| it.ready_nodes == 0).count();
+    let until_all_run = run.samples.iter().rposition(|it| it.pending_pods > 0).unwrap();
+    let ratio = highest(&run.samples[..=until_all_run]) / highest(&run.samples[..before_any_node]);
+    assert!(ratio < 1.05, "the bill is {ratio:.3} times the plan");
 }
 
 /// Each pod gets preferences, which no filter reads, for its planned node. So it lands there unless
@@ -42,8 +75,8 @@ async fn the_scheduler_agrees_with_the_planner() {
 async fn accepts_each_placement(cluster: &Cluster, seed: u64) {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let mut objects = BTreeMap::new();
-    for index in 0..12 {
-        let template = template(&mut rng, index, 10);
+    for index in 0..KINDS + 2 {
+        let template = template(&mut rng, index);
         for replica in 0..rng.random_range(1..9) {
             let mut object = template.clone();
             object["metadata"]["name"] = format!("pod-{index}-{replica}").into();
@@ -51,14 +84,17 @@ async fn accepts_each_placement(cluster: &Cluster, seed: u64) {
         }
     }
     let pending = objects.values().map(|object| k8s::pod(&from_value(object.clone()).unwrap(), Arc::new));
-    let snapshot = snapshot([pool("default", catalog())], pending);
+    let taints = vec![Taint::valueless("team", TaintEffect::NoSchedule)];
+    let snapshot =
+        snapshot([pool("default", catalog()), Pool { taints, ..pool("tainted", catalog()) }], pending);
     let plan = plan(&snapshot);
+    verify::plan(&snapshot, &plan).unwrap();
     assert!(plan.order.len() > 30, "seed {seed} places too few pods to show much");
 
     let mut expected = BTreeMap::new();
     for (index, new) in plan.new_nodes.iter().enumerate() {
         let name = format!("node-{seed}-{index}");
-        cluster.add_node(&name, &snapshot, new, json!([{"key": name, "effect": "PreferNoSchedule"}])).await;
+        cluster.add_node(&name, &snapshot, new).await;
         expected.extend(new.pods.iter().map(|pod| (pod.name.to_string(), Some(name.clone()))));
     }
     cluster.await_nodes().await;
@@ -82,67 +118,11 @@ async fn accepts_each_placement(cluster: &Cluster, seed: u64) {
     cluster.clear().await;
 }
 
-/// The scheduler is left to itself, and pods that it strands are planned for again. Returns the
-/// final bill over the first plan's price.
-async fn binds_every_replica(cluster: &Cluster) -> f64 {
-    let mut rng = ChaCha8Rng::seed_from_u64(0);
-    let mut count = 0;
-    for index in 0..12 {
-        let (template, replicas) = (template(&mut rng, index, 3), rng.random_range(1..30_usize));
-        let spec = json!({"replicas": replicas, "selector": {"matchLabels": template["metadata"]["labels"]}, "template": template});
-        let set = from_value(json!({"metadata": {"name": format!("app-{index}")}, "spec": spec})).unwrap();
-        let sets =
-            Api::<k8s_openapi::api::apps::v1::ReplicaSet>::namespaced(cluster.client.clone(), "default");
-        sets.create(&Default::default(), &set).await.unwrap();
-        count += replicas;
-    }
-    let mut snapshot = snapshot([pool("default", catalog())], []);
-    let mut nodes: Vec<Node> = Vec::new();
-    let mut prices = Vec::new();
-    for round in 0.. {
-        let pods = cluster.settled(count).await;
-        let on = |node: Option<&str>| {
-            pods.iter()
-                .filter(|pod| node_of(pod).as_deref() == node)
-                .map(|pod| k8s::pod(pod, Arc::new))
-                .collect_vec()
-        };
-        snapshot.nodes =
-            nodes.iter().map(|node| Arc::new(Node { pods: on(Some(&node.name)), ..node.clone() })).collect();
-        snapshot.pending = on(None);
-        if snapshot.pending.is_empty() {
-            break;
-        }
-        let plan = plan(&snapshot);
-        assert_eq!(plan.unplaced, []);
-        if !plan.new_nodes.is_empty() {
-            println!(
-                "{} pods wait, and get {} nodes for {}",
-                snapshot.pending.len(),
-                plan.new_nodes.len(),
-                plan.price()
-            );
-            prices.push(plan.price());
-        }
-        assert!(round < 15, "the scheduler keeps stranding pods");
-        for new in &plan.new_nodes {
-            nodes.push(cluster.add_node(&format!("node-{}", nodes.len()), &snapshot, new, json!([])).await);
-        }
-        // The scheduler backs off for up to ten seconds before it tries a pod again.
-        let waiting = snapshot.pending.len();
-        let _ = timeout(
-            Duration::from_secs(12),
-            cluster.until(|pods| pods.iter().filter(|pod| node_of(pod).is_none()).count() < waiting),
-        )
-        .await;
-    }
-    let ratio = prices.iter().copied().sum::<Price>().dollars() / prices[0].dollars();
-    println!("{count} pods run. The bill is {ratio:.3} times the plan.");
-    ratio
-}
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const KINDS: usize = 17;
 
-/// The pod template of app `index`, with one of the first `kinds` kinds of rule.
-fn template(rng: &mut ChaCha8Rng, index: usize, kinds: usize) -> Value {
+/// The pod template of app `index`, with one kind of rule.
+fn template(rng: &mut ChaCha8Rng, index: usize) -> Value {
     let millicores = *[100, 250, 500, 1000, 1500, 2000, 4000].choose(rng).unwrap();
     let requests = json!({"cpu": format!("{millicores}m"), "memory": format!("{}Mi", millicores * rng.random_range(1..=8))});
     let container = |name: &str| json!({"name": name, "image": "none", "resources": {"requests": requests}});
@@ -153,8 +133,9 @@ fn template(rng: &mut ChaCha8Rng, index: usize, kinds: usize) -> Value {
     });
     let of_app = |index: usize| json!({"matchLabels": {"app": index.to_string()}});
     let spread = |key: &str, skew: u32| json!([{"maxSkew": skew, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": of_app(index)}]);
-    let required = |key: &str, index: usize| json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": key, "labelSelector": of_app(index)}]});
-    match index % kinds {
+    let required =
+        |key: &str, index: usize| json!({REQUIRED: [{"topologyKey": key, "labelSelector": of_app(index)}]});
+    match index % KINDS {
         0 => {}
         1 => spec["topologySpreadConstraints"] = spread(ZONE, 1),
         2 => {
@@ -167,16 +148,44 @@ fn template(rng: &mut ChaCha8Rng, index: usize, kinds: usize) -> Value {
         6 => spec["affinity"]["podAffinity"] = required(HOSTNAME, rng.random_range(0..=index)),
         7 => spec["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]),
         8 => spec["nodeSelector"] = json!({FAMILY: "r2", ZONE: "b"}),
+        9 => {
+            spec["topologySpreadConstraints"] = spread(ZONE, 2);
+            spec["topologySpreadConstraints"][0]["minDomains"] = 3.into();
+        }
+        // It counts the pods of the same tier in every app.
+        10 => {
+            spec["topologySpreadConstraints"] = spread(ZONE, 1);
+            spec["topologySpreadConstraints"][0]["labelSelector"] =
+                json!({"matchExpressions": [{"key": "app", "operator": "Exists"}]});
+            spec["topologySpreadConstraints"][0]["matchLabelKeys"] = json!(["tier"]);
+        }
+        11 => {
+            spec["topologySpreadConstraints"] = spread(ZONE, 1);
+            let term = |key: &str, operator: &str, value: &str| json!({"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]});
+            spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"] =
+                json!([term(ZONE, "NotIn", "a"), term(FAMILY, "In", "none")]);
+        }
+        12 => {
+            spec["affinity"]["podAntiAffinity"] = required(HOSTNAME, rng.random_range(0..index));
+            spec["affinity"]["podAntiAffinity"][REQUIRED][0]["namespaceSelector"] = json!({});
+        }
+        13 => {
+            spec["nodeSelector"] = json!({NODE_POOL: "tainted"});
+            spec["tolerations"].as_array_mut().unwrap().push(json!({"key": "team", "operator": "Exists"}));
+        }
+        14 => {
+            spec["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80, "protocol": "UDP"}])
+        }
+        15 => spec["resources"] = json!({"requests": {"cpu": "5", "memory": "33Gi"}}),
         _ => {
             spec["initContainers"] = json!([container("sidecar"), container("init")]);
             spec["initContainers"][0]["restartPolicy"] = "Always".into();
         }
     }
-    json!({"metadata": {"labels": {"app": index.to_string()}}, "spec": spec})
+    json!({"metadata": {"labels": {"app": index.to_string(), "tier": (index % 5).to_string()}}, "spec": spec})
 }
 
 struct Cluster {
-    client: kube::Client,
     pods: Api<core::Pod>,
     nodes: Api<core::Node>,
 }
@@ -184,21 +193,17 @@ struct Cluster {
 impl Cluster {
     fn on(control_plane: &LocalCluster) -> Self {
         let client = control_plane.client();
-        Self { pods: Api::namespaced(client.clone(), "default"), nodes: Api::all(client.clone()), client }
+        Self { pods: Api::namespaced(client.clone(), "default"), nodes: Api::all(client) }
     }
 
-    async fn add_node(
-        &self,
-        name: &str,
-        snapshot: &Snapshot,
-        NewNode { spec, .. }: &NewNode,
-        taints: Value,
-    ) -> Node {
-        let node = launched(name, snapshot, spec, &spec.instance_type, &spec.offering);
+    /// The node has a taint of its own name, which only lowers its score.
+    async fn add_node(&self, name: &str, snapshot: &Snapshot, NewNode { spec, .. }: &NewNode) {
+        let node = verify::launched(name, snapshot, spec, &spec.instance_type, &spec.offering);
+        let own = json!({"key": name, "effect": "PreferNoSchedule"});
+        let taints = node.taints.iter().map(|taint| json!(taint)).chain([own]).collect_vec();
         let status = json!({"capacity": node.allocatable, "allocatable": node.allocatable});
         let object = json!({"metadata": {"name": name, "labels": node.labels}, "spec": {"taints": taints}, "status": status});
         self.nodes.create(&Default::default(), &from_value(object).unwrap()).await.unwrap();
-        node
     }
 
     /// Waits until the scheduler knows the nodes, by having it place a pod on the last of them.

@@ -81,6 +81,7 @@ macro_rules! on_a_real_control_plane {
 on_a_real_control_plane![
     api_server_outage,
     crash_after_launch,
+    crash_while_binding,
     disruption_keeps_budgets,
     daemons_keep_their_room,
     dns_blackhole,
@@ -91,6 +92,7 @@ on_a_real_control_plane![
     misleading_no_instance_type,
     node_too_small,
     operators_cordon_stays,
+    pods_get_their_planned_nodes,
     slow_cloud,
     sold_out_zone,
     stuck_finalizer,

@@ -14,6 +14,7 @@ use prometheus_client::registry::Registry;
 use tenon_provider_api::{ProviderError, SmolStr, labels};
 
 use crate::api::{Condition, DisruptionReason, keys};
+use crate::engine::ApiError;
 use crate::state::{Claim, Node, Pod};
 use crate::time::between;
 
@@ -189,6 +190,21 @@ impl Metrics {
     pub fn planned(&self, controller: &str, took: Duration) {
         let metric = Metric("karpenter_scheduler_scheduling_duration_seconds", "Time spent on one plan");
         self.time(metric, &[("controller", controller)], took);
+    }
+
+    pub fn pod_bound(&self, result: &Result<(), ApiError>) {
+        let result = match result {
+            Ok(()) => "bound",
+            Err(error) if error.is_conflict() || error.is_not_found() => "too_late",
+            Err(error) if error.is_forbidden() => "forbidden",
+            Err(_) => "failed",
+        };
+        self.count(Metric("tenon_pod_bindings", "Bindings of pods to planned nodes"), &[("result", result)]);
+    }
+
+    pub fn verifier_refused(&self, subject: &str, reason: &str) {
+        let metric = Metric("tenon_verifier_refusals", "Plans, moves and bindings that the verifier refused");
+        self.count(metric, &[("subject", subject), ("reason", reason)]);
     }
 
     pub fn move_evaluated(&self, reason: DisruptionReason, removed: usize, took: Duration) {

@@ -39,6 +39,9 @@ pub struct Options {
     /// Whether a pool's minValues is relaxed when it cannot be met
     #[arg(long, env, value_enum, default_value = "Strict")]
     pub min_values_policy: MinValuesPolicy,
+    /// Bind pods to the nodes that were planned for them; turn off if kube-scheduler has filters of your own
+    #[arg(long, env, default_value_t = true)]
+    pub bind_pods: bool,
     /// Must be true: pods with resource claims get a reason and no node
     #[arg(long, env, default_value_t = true)]
     pub ignore_dra_requests: bool,

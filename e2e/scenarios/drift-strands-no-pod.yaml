@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../scenario.schema.json
 description: >-
-  Nodes of unlike shapes drift at once. Their replacements take turns, so that the scheduler finds room for every
-  evicted pod.
+  Nodes of unlike shapes drift at once. Each evicted pod's successor is bound to the replacement that was planned
+  for it.
 tags: [disruption]
 world: {catalog: [c6a.2xlarge, r6a.2xlarge]}
 manifests: [base]

@@ -178,8 +178,9 @@ monkey:
                         $oneOf:
                           - {cut: true}
                           - {latency: {$between: [1s, 20s]}}
-                          - {request: &writes {$oneOf: ["POST .*nodeclaims", "PATCH .*nodeclaims", "PATCH .*nodes", "DELETE"]}, replyLatency: {$between: [2s, 1m]}}
+                          - {request: &writes {$oneOf: ["POST .*nodeclaims", "PATCH .*nodeclaims", "PATCH .*nodes", "DELETE", "POST .*/binding"]}, replyLatency: {$between: [2s, 1m]}}
                           - {request: *writes, status: {$oneOf: [409, 429, 500]}}
+                          - {request: "POST .*/binding", status: 403}
                     - *workload
                     - wait: {$between: [5s, 2m]}
                     - stopFaults: last
@@ -225,3 +226,5 @@ monkey:
                   - {match: {capacityType: {$oneOf: [spot, on-demand]}}, quota: {$between: [0, 48]}}
             - deploy: {name: burst, replicas: {$between: [5, 40]}, requests: {cpu: 900m, memory: 1Gi}}
             - wait: {$between: [6m, 20m]}
+
+    - expect: {that: [logs: {matching: ["the verifier refused a (plan|move)"], count: 0}]}

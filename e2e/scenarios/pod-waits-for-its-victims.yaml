@@ -13,7 +13,7 @@ steps:
       requests: {cpu: 1500m}
       annotations: {fake-aws.test/stop-after: 2m}
       podSpec: {terminationGracePeriodSeconds: 300}
-  - expect: {within: 1m, that: [pods: {state: running, count: 1}]}
+  - expect: {within: 1m, that: [pods: {state: running, count: 1}, nodes: {taint: tenon.sh/reserved, count: 0}]}
   - always: [nodes: {taint: karpenter.sh/disrupted, count: 0}]
   - deploy: {name: urgent, kind: Pod, requests: {cpu: 1500m}, podSpec: {priorityClassName: urgent}}
   - expect: {within: 3m, that: [pods: {name: urgent, state: running}, instances: {state: launched, count: 1}]}

@@ -1,5 +1,6 @@
 //! What must hold in every run, judged from the cloud's and the API server's records.
 
+mod bindings;
 mod budgets;
 mod disruption;
 mod drain;
@@ -20,7 +21,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use neglect::Neglect;
-pub(crate) use rest::{last_activity, orphans, unmatched, waiting_pods};
+pub(crate) use rest::{last_activity, orphans, reserved_nodes, unmatched, waiting_pods};
 
 use crate::observe::{Change, Machine};
 use crate::record::{Check, CheckKind, Event, Verdict};
@@ -42,6 +43,8 @@ pub enum Invariant {
     DoNotDisrupt,
     /// Always: the controller terminates no instance on which workloads still run.
     DrainedFirst,
+    /// Always: no pod that the controller binds breaks a hard scheduling rule or overfills its node.
+    BindingsHold,
     /// Always: no pod stays pending while an offering that its pool allows could run it.
     PodsGetNodes,
     /// Always: a fault that lasts costs a bounded rate of launch calls, claims and events.
@@ -96,6 +99,8 @@ pub struct Meddling {
     pub steps: Vec<f64>,
     /// When it first started a fault that strikes running instances.
     pub first_strike: Option<f64>,
+    /// Whether it put any fault between the controller and the API server.
+    pub has_api_faults: bool,
 }
 
 /// How long ago the controller may have read the pool on which it acts, in seconds.
@@ -109,6 +114,7 @@ impl Evidence {
         findings.extend(limits::exceeded(self));
         findings.extend(disruption::broken_promises(self));
         findings.extend(drain::undrained(self));
+        findings.extend(bindings::broken(self));
         findings.extend(effort::unbounded(self));
         findings
     }

@@ -1,5 +1,7 @@
 //! The parts of a pod's spec that both the simulator and the judges of a run read.
 
+mod neighbours;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
 use serde::Deserialize;
@@ -8,9 +10,20 @@ use serde_json::{Error, Value};
 use smol_str::SmolStr;
 use tenon_provider_api::Resources;
 
+pub use neighbours::{HostPort, Neighbours, PeerTerm, Pull, Spread};
+
 use crate::json::Json;
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+pub fn list<T>(value: &Value, parse: impl Fn(&Value) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+    value.items().iter().map(parse).collect()
+}
+
+pub fn weight(preference: &Value) -> i64 {
+    preference["weight"].as_i64().unwrap_or(0).clamp(0, 100)
+}
 
 pub fn amounts(list: &Value) -> Result<Resources, Error> {
     Ok(Option::deserialize(list)?.unwrap_or_default())

@@ -35,6 +35,8 @@ pub struct RunRecord {
     pub workloads: Vec<Availability>,
     /// `None` without the fake cloud.
     pub spend: Option<Spend>,
+    /// The scenario's marks, by name.
+    pub marks: BTreeMap<String, Mark>,
     /// Why the most harmed workload lost its pods.
     pub loss_cause: Option<Cause>,
     /// Why the pod that waited longest did.
@@ -180,6 +182,14 @@ pub struct Spend {
     pub dollars: f64,
     /// What no set of nodes beats, for the pods that had a node at each moment.
     pub bound: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mark {
+    pub at: f64,
+    /// The bound for the pods that had a node then. `None` without the fake cloud.
+    pub bound_per_hour: Option<f64>,
 }
 
 impl Spend {

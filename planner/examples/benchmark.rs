@@ -1,6 +1,6 @@
 //! Measures the planner's cost and speed, and prints Markdown tables.
 //!
-//! `benchmark CATALOG.csv TRACE.csv [cost] [speed] [scheduler] [consolidation] [SEED]`
+//! `benchmark CATALOG.csv TRACE.csv [cost] [speed] [consolidation] [SEED]`
 //!
 //! The catalogue's columns are `instance_type,usd_per_hour,millicores,memory_mib,pods`, the last
 //! three being allocatable. The trace's are `name,cpu_milli,memory_mib,num_gpu` and any more.
@@ -18,9 +18,8 @@ use rand::RngExt;
 use support::bound::lower_bound;
 use support::build::{GPU, ZONES, app, machine, offerings, one_of, pool, snapshot};
 use support::settle::Cluster;
-use support::verify::verify;
 use support::workloads::{daemons, fifths, rng, services, two_shapes};
-use tenon_planner::{Pod, Pool, Snapshot, Toleration, consolidate, plan};
+use tenon_planner::{Pod, Pool, Snapshot, Toleration, consolidate, plan, verify};
 use tenon_provider_api::resources::PODS;
 use tenon_provider_api::{CapacityType, InstanceType, Taint, TaintEffect, labels};
 
@@ -33,19 +32,13 @@ struct Bench {
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [catalog, trace, options @ ..] = &arguments[..] else {
-        return Err(
-            "usage: benchmark CATALOG.csv TRACE.csv [cost] [speed] [scheduler] [consolidation] [SEED]".into(),
-        );
+        return Err("usage: benchmark CATALOG.csv TRACE.csv [cost] [speed] [consolidation] [SEED]".into());
     };
     let seed = options.iter().find_map(|option| option.parse().ok());
     let bench = Bench { types: read_catalog(catalog)?, trace: read_trace(trace)?, seed: seed.unwrap_or(0) };
     type Section = fn(&Bench);
-    let sections: [(&str, Section); 4] = [
-        ("cost", Bench::cost),
-        ("speed", Bench::speed),
-        ("scheduler", Bench::scheduler),
-        ("consolidation", Bench::consolidation),
-    ];
+    let sections: [(&str, Section); 3] =
+        [("cost", Bench::cost), ("speed", Bench::speed), ("consolidation", Bench::consolidation)];
     for (name, run) in sections {
         if options.len() == seed.iter().len() || options.iter().any(|option| option == name) {
             run(&bench);
@@ -171,7 +164,7 @@ impl Bench {
                 let snapshot = self.on_demand(pods.clone());
                 let (plan, milliseconds) = timed(2, || plan(&snapshot));
                 assert_eq!(plan.unplaced.first(), None);
-                verify(&snapshot, &plan).unwrap();
+                verify::plan(&snapshot, &plan).unwrap();
                 [
                     plan.price().dollars() / lower_bound(&snapshot, pods),
                     plan.new_nodes.len() as f64,
@@ -188,67 +181,28 @@ impl Bench {
         }
     }
 
-    fn scheduler(&self) {
-        println!(
-            "| Workload | Runs | Bill / plan, nodes ready together | Worst | Ready in eight waves | Worst | Bill / bound |"
-        );
-        println!("| --- | --- | --- | --- | --- | --- | --- |");
-        for (name, runs) in self.workloads(4) {
-            let measure = |pods: &Vec<Pod>| {
-                let snapshot = self.on_demand(pods.clone());
-                let [together, staggered] = [false, true].map(|staggered| {
-                    let mut cluster = Cluster::new(&snapshot);
-                    cluster.provision(pods.clone(), staggered);
-                    cluster.bill()
-                });
-                let planned = plan(&snapshot).price().dollars();
-                [
-                    together / planned,
-                    staggered / planned,
-                    (together + staggered) / 2.0 / lower_bound(&snapshot, pods),
-                ]
-            };
-            let results: Vec<_> = runs.iter().map(measure).collect();
-            let [together, staggered, bound] = means(&results);
-            let worst = [0, 1].map(|column| worst(&results, column));
-            println!(
-                "| {name} | {} | {together:.3} | {:.3} | {staggered:.3} | {:.3} | {bound:.3} |",
-                runs.len(),
-                worst[0],
-                worst[1]
-            );
-        }
-    }
-
     fn consolidation(&self) {
         println!(
-            "| Workload | Budget | Bill / bound, before | Settled | Worst | Passes | Evictions | Most of one pod | Stranded |"
+            "| Workload | Budget | Bill / bound, before | Settled | Worst | Passes | Evictions | Most of one pod |"
         );
-        println!("| --- | --- | --- | --- | --- | --- | --- | --- | --- |");
+        println!("| --- | --- | --- | --- | --- | --- | --- | --- |");
         for ((name, runs), percent) in itertools::iproduct!(self.workloads(3), [10, 100]) {
             let measure = |pods: &Vec<Pod>| {
                 let snapshot = self.on_demand(Vec::new());
                 let (mut cluster, mut rng) = (Cluster::new(&snapshot), rng(self.seed));
-                cluster.provision(pods.clone(), false);
+                cluster.provision(pods.clone());
                 cluster.scale_in(|_| rng.random_bool(0.7));
                 let (before, bound) = (cluster.bill(), lower_bound(&snapshot, &cluster.pods()));
                 let passes = cluster.settle(percent) as f64;
                 let evictions = || cluster.evictions.values().map(|times| f64::from(*times));
                 let most = evictions().fold(0.0, f64::max);
-                [
-                    before / bound,
-                    cluster.bill() / bound,
-                    passes,
-                    evictions().sum(),
-                    most,
-                    cluster.stranded as f64,
-                ]
+                [before / bound, cluster.bill() / bound, passes, evictions().sum(), most]
             };
             let results: Vec<_> = runs.iter().map(measure).collect();
-            let [before, after, passes, evictions, _, stranded] = means(&results);
+            let [before, after, passes, evictions, _] = means(&results);
             let (worst, most) = (worst(&results, 1), worst(&results, 4));
             println!(
-                "| {name} | {percent}% | {before:.2} | {after:.3} | {worst:.3} | {passes:.0} | {evictions:.0} | {most} | {stranded:.0} |"
+                "| {name} | {percent}% | {before:.2} | {after:.3} | {worst:.3} | {passes:.0} | {evictions:.0} | {most} |"
             );
         }
     }
@@ -359,15 +313,16 @@ fn large_cluster(snapshot: &Snapshot, seed: u64) -> Cluster<'_> {
     };
     let plans = ZONES.map(node_for);
     let mut cluster = Cluster::new(snapshot);
-    (0..NODES).for_each(|index| _ = cluster.launch(&plans[index % 3].new_nodes[0]));
-    let mut next = 0;
-    for pod in services(seed, 3_100, 50, true).into_iter().take(30 * NODES) {
-        let node = (next..)
-            .map(|node| node % NODES)
-            .find(|node| cluster.world.check_node(&pod, *node).is_ok())
-            .unwrap();
-        cluster.world.bind(pod, node);
-        next = node + 1;
+    (0..NODES).for_each(|index| cluster.launch(&plans[index % 3].new_nodes[0]));
+    cluster.scale_in(|_| false);
+    let (empty, pods) = (cluster.snapshot(Vec::new()), services(seed, 3_100, 50, true));
+    let (mut world, mut next) = (verify::World::new(&empty), 0);
+    for pod in pods.iter().take(30 * NODES) {
+        let fits = |at: &usize| world.check(pod, &empty.nodes[*at].name).is_ok();
+        let at = (next..).map(|at| at % NODES).find(fits).unwrap();
+        world.bind(pod, &empty.nodes[at].name);
+        cluster.nodes[at].pods.push(pod.clone());
+        next = at + 1;
     }
     cluster
 }

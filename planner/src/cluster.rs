@@ -83,8 +83,6 @@ pub(crate) struct Cluster<'a> {
     /// The hosts of each combination of domains.
     pub lanes: IndexMap<Vec<Domain>, FixedBitSet, FxBuildHasher>,
     pub journal: Vec<Change<'a>>,
-    /// The share of each host's CPU and memory that placements leave free.
-    pub headroom: f64,
     /// By host and dimension.
     free: Vec<i64>,
     size: Vec<[i64; SCORED]>,
@@ -105,7 +103,6 @@ impl<'a> Cluster<'a> {
             open: FixedBitSet::new(),
             lanes: IndexMap::default(),
             journal: Vec::new(),
-            headroom: 0.0,
             free: Vec::new(),
             size: Vec::new(),
             matching: vec![0; classes.host_rule_count()],
@@ -250,12 +247,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn has_room(&self, host: usize, request: &[i64]) -> bool {
-        let free = self.free(host);
-        let spares = |at: usize| {
-            request[at] == 0 || (free[at] - request[at]) as f64 >= self.size[host][at] as f64 * self.headroom
-        };
-        free.iter().zip(request).all(|(free, amount)| amount <= free || *amount == 0)
-            && (self.headroom == 0.0 || (0..SCORED).all(spares))
+        self.free(host).iter().zip(request).all(|(free, amount)| amount <= free || *amount == 0)
     }
 
     /// Whether the pods on a host let one of `class` join them.
@@ -313,13 +305,13 @@ impl<'a> Cluster<'a> {
     }
 
     /// Puts a pod on a host, unjournalled.
-    pub fn settle(&mut self, host: usize, class: usize) {
+    fn settle(&mut self, host: usize, class: usize) {
         self.hosts[host].residents.push(class);
         self.occupy(host, class, 1);
     }
 
     /// Takes the latest pod off a host, unjournalled.
-    pub fn unsettle(&mut self, host: usize) {
+    fn unsettle(&mut self, host: usize) {
         if let Some(class) = self.hosts[host].residents.pop() {
             self.occupy(host, class, -1);
         }

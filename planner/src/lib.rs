@@ -11,18 +11,19 @@ mod plan;
 mod pod;
 mod reach;
 mod schedule;
-mod scoring;
 mod selectors;
 mod snapshot;
 mod supply;
 mod tally;
 mod topology;
+pub mod verify;
 mod why;
 
 pub use disrupt::{consolidate, rehome};
 pub use moves::*;
 pub use plan::*;
 pub use pod::*;
+pub use schedule::NODE_COST;
 pub use snapshot::*;
 pub use why::*;
 

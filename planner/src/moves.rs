@@ -1,16 +1,15 @@
 //! The questions and answers of consolidation and rehoming.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use tenon_provider_api::resources::GIB;
+use serde::{Deserialize, Serialize};
 use tenon_provider_api::{Price, Resources, SmolStr};
 
 use crate::{NewNode, Placement, Pod, Unplaced};
 
 /// A node of the snapshot that may go.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Candidate {
     pub node: SmolStr,
     pub pool: SmolStr,
@@ -25,39 +24,10 @@ pub struct Candidate {
     pub eviction_cost: f64,
     /// The pods that would need another place. The node's other pods go with it.
     pub pods: Vec<Pod>,
-    /// The names of those whose successors may come long after the others'.
-    pub late: BTreeSet<SmolStr>,
-}
-
-/// When a move's pod is to be evicted. Each stage waits for the scheduler to place the one before.
-///
-/// kube-scheduler gives all open nodes much the same mix of pods, whatever was planned. So new nodes
-/// take turns: each repels pods until those that are meant for it are evicted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
-    /// First the pods for nodes that are open already, by the logarithm of their size. Small pods that
-    /// came first would leave no gap wide enough for the large.
-    Size(Reverse<u32>),
-    Turn(usize),
-}
-
-impl Stage {
-    /// More new nodes than this share their turns.
-    const MOST_TURNS: usize = 16;
-
-    /// A core counts as much as 4 GiB, as on a general-purpose machine.
-    pub fn by_size(millicores: i64, bytes: i64) -> Self {
-        Self::Size(Reverse(millicores.max(bytes / (4 * GIB / 1000)).max(1).ilog2()))
-    }
-
-    /// For one of the `count` nodes that one pass launches.
-    pub fn turn(index: usize, count: usize) -> Self {
-        Self::Turn(index * Self::MOST_TURNS / count)
-    }
 }
 
 /// What one pass of consolidation may do.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Consolidation {
     pub candidates: Vec<Candidate>,
     /// By name. A pool that is not listed gives up no node.
@@ -69,7 +39,7 @@ pub struct Consolidation {
     pub spot_to_spot: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct PoolAllowance {
     pub policy: ConsolidationPolicy,
     /// How many nodes the budgets allow for the reason `Empty`. Each also uses up one of `underutilized`.
@@ -80,7 +50,7 @@ pub struct PoolAllowance {
     pub mean_price: Price,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum ConsolidationPolicy {
     WhenEmpty,
     #[default]
@@ -94,9 +64,9 @@ pub enum ConsolidationPolicy {
 }
 
 /// What a move that evicts pods must save: the greater of the two.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MinSaving {
-    /// Of the price of the nodes that it removes. If it launches any, also of its pool's mean node.
+    /// Of the price of the nodes that it removes. If it launches any, also of two of its pool's mean nodes.
     pub share: f64,
     /// For each unit of eviction cost.
     pub per_eviction: Price,
@@ -164,8 +134,6 @@ pub enum Stay {
         found: usize,
         needed: usize,
     },
-    /// Its pods fit elsewhere, but so tightly that kube-scheduler would strand some.
-    NoSlack,
     /// The pass spent its steps on more wasteful nodes.
     NotExamined,
 }
@@ -184,7 +152,6 @@ impl Stay {
             Self::SavingTooSmall { .. } => "SavingTooSmall",
             Self::SpotToSpot => "SpotToSpotOff",
             Self::TooFewSpotTypes { .. } => "TooFewSpotTypes",
-            Self::NoSlack => "NoSlack",
             Self::NotExamined => "NotExamined",
         }
     }
@@ -210,9 +177,6 @@ impl fmt::Display for Stay {
             }
             Self::TooFewSpotTypes { found, needed } => {
                 write!(f, "replacing one spot node takes {needed} cheaper instance types, and {found} fit")
-            }
-            Self::NoSlack => {
-                f.write_str("its pods would fit too tightly for kube-scheduler to place them all")
             }
             Self::NotExamined => f.write_str("more wasteful nodes were examined first"),
         }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tenon_provider_api::{Labels, QuantityError, Requirement, Resources, SmolStr, Taint, TaintEffect};
 
 /// One pod. Cloning it allocates nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pod {
     /// `NAMESPACE/NAME`. The planner only hands it back.
     pub name: SmolStr,
@@ -30,7 +31,7 @@ impl Pod {
 }
 
 /// What the replicas of a workload have in common.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PodShape {
     pub namespace: SmolStr,
     pub labels: Labels,
@@ -51,7 +52,7 @@ pub type NodeTerm = Vec<Requirement>;
 pub const NODE_NAME_FIELD: &str = "field metadata.name";
 
 /// Where a pod may run, and where it would rather run.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rules {
     pub node_selector: NodeTerm,
     /// Alternatives, of which one must hold unless there are none. New nodes follow the first that can.
@@ -64,13 +65,13 @@ pub struct Rules {
     pub host_ports: Vec<HostPort>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PreferredNodes {
     pub weight: i32,
     pub term: NodeTerm,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Toleration {
     /// Empty for every key.
     pub key: SmolStr,
@@ -89,7 +90,7 @@ impl Toleration {
 }
 
 /// A topology spread constraint. It counts pods in its owner's namespace.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Spread {
     pub key: SmolStr,
     /// With `matchLabelKeys` merged in.
@@ -118,7 +119,7 @@ impl Spread {
 }
 
 /// A term of pod affinity or anti-affinity.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PodTerm {
     pub key: SmolStr,
     pub pods: PodSelector,
@@ -127,7 +128,7 @@ pub struct PodTerm {
 }
 
 /// Pods with certain labels, in the namespaces that are listed or selected.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PodSelector {
     pub labels: Vec<Requirement>,
     pub namespaces: Vec<SmolStr>,
@@ -140,7 +141,7 @@ impl PodSelector {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HostPort {
     pub protocol: SmolStr,
     pub port: i32,
@@ -156,7 +157,7 @@ impl HostPort {
 }
 
 /// What a pod's persistent volumes ask of its node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Volumes {
     /// For each volume that is tied to a place, its alternatives.
     pub topology: Vec<Vec<NodeTerm>>,
@@ -165,7 +166,7 @@ pub struct Volumes {
 }
 
 /// A volume that counts against a node's limit for its CSI driver.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Attachment {
     pub driver: SmolStr,
     /// `NAMESPACE/NAME` of the claim.
@@ -178,14 +179,14 @@ pub fn attach_limit_resource(driver: &str) -> String {
 }
 
 /// Something about a pod that no new node would mend.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
 pub enum PodProblem {
     #[error("it claims devices through dynamic resource allocation, which Tenon does not plan for")]
     ResourceClaims,
     #[error(transparent)]
     Quantity(#[from] QuantityError),
     #[error("{value:?} is not a valid {field}")]
-    Invalid { field: &'static str, value: String },
+    Invalid { field: SmolStr, value: String },
     #[error("its PersistentVolumeClaim {claim} does not exist")]
     ClaimMissing { claim: SmolStr },
     #[error("its PersistentVolumeClaim {claim} is being deleted")]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tenon_provider_api::{
     InstanceType, LabelChoice, Labels, Price, ProviderInfo, Requirement, Resources, SmolStr, Taint, labels,
 };
@@ -10,7 +11,7 @@ use tenon_provider_api::{
 use crate::{Pod, PodShape};
 
 /// The cluster at one moment. The same snapshot, in the same order, gives the same plan.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     /// The pools that may launch nodes for pods.
     pub pools: Vec<Pool>,
@@ -27,7 +28,7 @@ pub struct Snapshot {
     pub min_values_policy: MinValuesPolicy,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pool {
     pub name: SmolStr,
     /// A heavier pool wins whatever its price. Pools of one weight compete on price.
@@ -61,7 +62,7 @@ impl Pool {
 }
 
 /// What a node class can launch. Pools whose types are the same `Arc`s share one index.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Catalog {
     pub instance_types: Vec<Arc<InstanceType>>,
     /// What each node costs beyond its offering.
@@ -73,7 +74,7 @@ pub struct Catalog {
 }
 
 /// A node, or a launched claim as its node will be.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Node {
     pub name: SmolStr,
     pub labels: Labels,
@@ -92,7 +93,7 @@ pub struct Node {
 }
 
 /// A claim with no instance yet. It takes a pod only if each of its options would.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UnlaunchedClaim {
     pub name: SmolStr,
     pub pool: SmolStr,
@@ -102,7 +103,7 @@ pub struct UnlaunchedClaim {
 }
 
 /// The node labels that the provider knows.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vocabulary {
     /// A pool's requirement on any other key defines a custom label.
     pub well_known: BTreeSet<SmolStr>,
@@ -132,7 +133,7 @@ impl From<&ProviderInfo> for Vocabulary {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PreferencePolicy {
     /// Preferences start as rules, and are given up one by one for a pod that gets no node.
     #[default]
@@ -140,7 +141,7 @@ pub enum PreferencePolicy {
     Ignore,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MinValuesPolicy {
     /// A pool launches no node whose instance types would span too few values.
     #[default]

@@ -211,13 +211,6 @@ impl<'a> Topology<'a> {
         Ok(crowding)
     }
 
-    /// How many pods the class's first spread counts in these domains.
-    pub fn spread_count(&self, class: &Class, domains: &[Domain]) -> Option<u32> {
-        let group = class.rules.iter().find(|rule| matches!(rule, DomainRule::Spread { .. }))?.group();
-        let Domain::Is(domain) = domains[self.classes.groups[group].key] else { return None };
-        Some(self.groups[group].matching.get(domain))
-    }
-
     /// Says how `rule` bars each of the `offered` places.
     pub fn cause(&self, rule: DomainRule, offered: &[&[Domain]]) -> Cause {
         let (key_index, counts) = (self.classes.groups[rule.group()].key, &self.groups[rule.group()]);

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 use crate::{Labels, Price, Resources, labels};
 
 /// A kind of machine, as one node class would configure it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InstanceType {
     pub name: SmolStr,
     /// The labels of every such node, [`labels::INSTANCE_TYPE`] included.
@@ -38,7 +38,7 @@ impl InstanceType {
 }
 
 /// One way to buy an instance type.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offering {
     /// What tells this offering from the type's others: always [`labels::CAPACITY_TYPE`], and
     /// [`labels::ZONE`] if the cloud has zones. Share one `Arc` among all types.
@@ -102,7 +102,7 @@ impl fmt::Display for CapacityType {
 }
 
 /// A well-known label whose value is chosen at launch, for any instance type.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LabelChoice {
     pub key: SmolStr,
     /// The first that a claim allows is chosen.

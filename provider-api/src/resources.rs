@@ -140,7 +140,7 @@ impl<'de> Deserialize<'de> for Resources {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
 #[error(
     "{resource}: {text:?} is not a quantity; write a number with an optional suffix, such as 500m or 4Gi"
 )]

@@ -181,3 +181,27 @@ fn each_makers_accelerators_are_in_the_real_catalogue() {
         assert!(each(&plan["nodes"], "instanceType")[0].starts_with(family), "{plan}");
     }
 }
+
+#[test]
+fn a_saved_refusal_is_replayed() {
+    use tenon_planner::verify::Case;
+    use tenon_planner::{Node, Pod, Snapshot};
+
+    let replay = |pods: i64| {
+        let allocatable = [("pods", pods)].into_iter().collect();
+        let nodes = vec![Node { name: "small".into(), allocatable, ..Node::default() }.into()];
+        let (snapshot, pod) =
+            (Snapshot { nodes, ..Snapshot::default() }, Pod::new("default/web", Default::default()));
+        let case = serde_json::to_string(&Case::Binding { snapshot, pod, node: "small".into() }).unwrap();
+        crate::tenon(&["plan", "--snapshot", "/dev/stdin"], &case)
+    };
+    let refused = replay(0);
+    assert_eq!((refused.code, replay(1).code), (1, 0));
+    assert!(
+        refused.stdout.contains("default/web does not pass the scheduler's NodeResourcesFit"),
+        "{}",
+        refused.stdout
+    );
+    let other = crate::tenon(&["plan", "--snapshot", "/dev/stdin"], "{}");
+    assert!(other.code == 2 && other.stderr.contains("is not a snapshot"), "{}", other.stderr);
+}

@@ -119,6 +119,17 @@ async fn from_outside_it_finds_what_is_wrong_with_a_deployment() {
     let laptop = [("CLUSTER_NAME", "")];
     doctor(&sandbox, &laptop).await.says("ok", "rbac", &["kube-system/karpenter"]).unwrap();
 
+    let rules = Api::<k8s_openapi::api::rbac::v1::ClusterRole>::all(sandbox.client());
+    let mut role = rules.get("tenon").await.unwrap();
+    for resources in role.rules.iter_mut().flatten().flat_map(|rule| &mut rule.resources) {
+        resources.retain(|resource| resource != "pods/binding");
+    }
+    rules.replace("tenon", &Default::default(), &role).await.unwrap();
+    eventually(async || {
+        doctor(&sandbox, &laptop).await.says("warning", "rbac", &["pods/binding", "further nodes"])
+    })
+    .await;
+
     let no_dns = yaml(
         "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: tenon-dns, namespace: kube-system}, rules: []}",
     );

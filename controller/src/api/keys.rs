@@ -21,6 +21,8 @@ pub const LAUNCH_ATTEMPT: &str = "tenon.sh/launch-attempt";
 pub const NODE_FINGERPRINT: &str = "tenon.sh/node-fingerprint";
 /// On a new Node: its cordon is Tenon's, to be lifted in a moment.
 pub const CORDONED: &str = "tenon.sh/cordoned";
+/// A `NoSchedule` taint on a Node while Tenon binds the pods that were planned for it.
+pub const RESERVED: &str = "tenon.sh/reserved";
 /// A `PreferNoSchedule` taint on a Node that evicted pods should not land on for now.
 pub const AVOID: &str = "tenon.sh/avoid";
 /// On a CustomResourceDefinition: the release that generated it.

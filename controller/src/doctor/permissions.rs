@@ -17,6 +17,7 @@ use super::{Check, Finding, Status, unchecked};
 use crate::{Options, manifest};
 
 const CONCURRENCY: usize = 16;
+const ADVICE: &str = "Upgrade the Helm release, or grant the rules of deploy/charts/tenon/files/rbac.yaml.";
 
 pub async fn examine(
     client: &Client,
@@ -35,11 +36,19 @@ pub async fn examine(
         .buffered(CONCURRENCY)
         .try_collect()
         .await?;
-    let denied: Vec<_> = denied.into_iter().flatten().collect();
+    let is_binding = |request: &ResourceAttributes| request.subresource.as_deref() == Some("binding");
+    let (binding, denied): (Vec<_>, Vec<_>) = denied.into_iter().flatten().partition(is_binding);
 
     let who = account.map_or("this user".to_owned(), |(namespace, name)| {
         format!("the service account {namespace}/{name}")
     });
+    if denied.is_empty() && !binding.is_empty() {
+        let cost = format!(
+            "{who} may not create pods/binding, so kube-scheduler places pods on new nodes, and some of them \
+             then wait for further nodes, which consolidation later removes by evicting pods"
+        );
+        return Ok(vec![Check::Rbac.found(Status::Warning, cost).advise(ADVICE)]);
+    }
     if denied.is_empty() {
         return Ok(vec![
             Check::Rbac.found(Status::Ok, format!("{who} may do all that the controller needs")),
@@ -50,10 +59,7 @@ pub async fn examine(
         format!("{} {target}", requests.filter_map(|request| request.verb.as_deref()).join(", "))
     });
     let failure = Check::Rbac.found(Status::Failed, format!("{who} may not {}", missing.join("; ")));
-    Ok(vec![
-        failure
-            .advise("Upgrade the Helm release, or grant the rules of deploy/charts/tenon/files/rbac.yaml."),
-    ])
+    Ok(vec![failure.advise(ADVICE)])
 }
 
 /// Each single thing that the rules allow.

@@ -20,8 +20,8 @@ pub enum Task {
     /// A Node that has no claim.
     Node(SmolStr),
     Pool(SmolStr),
-    /// Lets the next size of pod be evicted.
-    Stagger,
+    /// Binds pods to reserved nodes, and opens those nodes.
+    Bind,
     Evict(SmolStr),
     /// Deletes a pod outright, as its node's deadline nears.
     ForceOut(SmolStr),

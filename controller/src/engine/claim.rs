@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_planner::{NodeSpec, Stage};
+use tenon_planner::NodeSpec;
 use tenon_provider_api::{Instance, LaunchToken, Notice, ProviderId, SmolStr, Taint};
 
 use super::collect::Fate;
@@ -39,12 +39,10 @@ pub struct ClaimMemory {
     pub instance: Option<ProviderId>,
     pub launched_at: Option<Timestamp>,
     pub named: bool,
-    /// The round whose nodes open together with it.
-    pub cohort: Option<u64>,
     /// Since when only its cordon has kept it from being initialized.
     pub ready_at: Option<Timestamp>,
-    /// Whether it waits for nothing but its cohort.
-    pub can_open: bool,
+    /// When its node's last reservation ended.
+    pub opened_at: Option<Timestamp>,
     pub initialized_at: Option<Timestamp>,
     /// The undeclared taints that its young node had when last seen.
     pub undeclared_taints: Vec<Taint>,
@@ -54,8 +52,6 @@ pub struct ClaimMemory {
     /// The move that removes it, or that waits for it as a replacement.
     pub leaves_in: Option<(u64, DisruptionReason)>,
     pub arrives_in: Option<u64>,
-    /// The stage of that move until which it repels pods.
-    pub turn: Option<Stage>,
     pub cooling_until: Timestamp,
     pub settled_until: Timestamp,
     pub unmovable_until: Timestamp,

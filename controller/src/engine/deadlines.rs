@@ -91,11 +91,11 @@ impl Engine {
                 let message = format!("{}. It stays while it is in use or protected", cause.message);
                 self.warn(Kind::NodeClaim, &claim.meta, &cause.reason, &message);
             }
-            if self.nominations.count_on(name) > 0 {
+            if self.seats.any_on(name) {
                 if let Lack::Resource(resource) = &lack {
                     self.learn_missing_resource(claim, resource);
                 }
-                self.nominations.host_gone(name);
+                self.seats.host_gone(name);
                 self.wake_launch_and_move_of(name);
                 self.plan_now();
             }

@@ -19,7 +19,6 @@ const STUCK: Duration = Duration::from_mins(1);
 
 pub struct Eviction {
     pub uid: SmolStr,
-    pub not_before: Timestamp,
     /// Whether the drain has come to it.
     is_due: bool,
     accepted: bool,
@@ -27,8 +26,8 @@ pub struct Eviction {
 }
 
 impl Eviction {
-    pub fn of(pod: &Pod, not_before: Timestamp) -> Self {
-        Self { uid: pod.uid.clone(), not_before, is_due: false, accepted: false, forced: false }
+    fn of(pod: &Pod) -> Self {
+        Self { uid: pod.uid.clone(), is_due: false, accepted: false, forced: false }
     }
 }
 
@@ -73,7 +72,7 @@ impl Engine {
         let current = pods.iter().map(|pod| wave(pod)).min()?;
         let mut is_reported = false;
         for pod in &pods {
-            let fresh = || Eviction::of(pod, Timestamp::UNIX_EPOCH);
+            let fresh = || Eviction::of(pod);
             if deadline.and_then(|deadline| forced_from(pod, deadline)).is_some_and(|from| self.reached(from))
             {
                 self.evictions.entry(pod.key().clone()).or_insert_with(fresh);
@@ -105,9 +104,7 @@ impl Engine {
         {
             return WAIT;
         }
-        let uid = eviction.uid.clone();
-        self.wait_after(eviction.not_before, Duration::ZERO)?;
-        Self::request(Kind::Pod, key, Verb::Evict { uid })
+        Self::request(Kind::Pod, key, Verb::Evict { uid: eviction.uid.clone() })
     }
 
     pub(super) fn evicted(&mut self, key: &SmolStr) {

@@ -11,7 +11,7 @@ use tenon_provider_api::{
 };
 
 use super::disruption::{Answer, Question};
-use super::{Read, Task};
+use super::{Bindings, Bound, Read, Task};
 use crate::state::{Kind, Observation};
 
 #[derive(Debug)]
@@ -28,6 +28,7 @@ pub enum Effect {
     /// Reads from the API server, past any lag of the watches.
     Read(BTreeSet<Read>),
     ReadFacts,
+    Bind(Bindings),
     Cloud(Call),
     /// A search for moves. It may take seconds, so nothing else waits for it.
     Think(Box<Question>),
@@ -104,6 +105,7 @@ pub enum Reply {
     /// What each read found.
     Read(Vec<(Read, Vec<Observation>)>),
     Facts(ClusterFacts),
+    Bound(Vec<Bound>),
     Resolved(Box<Resolution>),
     Prepared(Value),
     Launched(LaunchOutcome),

@@ -1,4 +1,4 @@
-//! Launching: identical claims are gathered, their attempt is prepared and recorded on each of
+//! Launching: like claims are gathered, their attempt is prepared and recorded on each of
 //! them, and only then is the cloud called. The same attempt is replayed until it has a verdict.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +14,7 @@ use tenon_provider_api::{
 
 use super::catalog::position;
 use super::class::Unusable;
+use super::launch_group::{Group, join};
 use super::writes::MetaPatch;
 use super::{Call, Engine, Step, Task, WAIT, call};
 use crate::api::keys;
@@ -45,13 +46,6 @@ enum Phase {
     Recording(LaunchAttempt, Vec<(SmolStr, String)>),
     /// The cloud may have heard of it, so only a verdict can end it.
     Calling(LaunchAttempt),
-}
-
-/// Waiting claims that one request serves.
-struct Group {
-    class: Arc<ResolvedClass>,
-    request: LaunchRequest,
-    claims: Vec<SmolStr>,
 }
 
 impl Launches {
@@ -155,7 +149,7 @@ impl Engine {
             let group = asked.iter().find(|(other, _)| is_twin(other)).map(|(_, group)| group.clone());
             let group = group.unwrap_or_else(|| {
                 let request = self.launch_request(&claim, &class, probe);
-                let group = request.map(|request| join(&mut groups, Arc::clone(&class), request));
+                let group = request.map(|request| join(&mut groups, Group::new(&claim, &class, request)));
                 asked.push((Arc::clone(&claim), group.clone()));
                 group
             });
@@ -166,12 +160,12 @@ impl Engine {
                     self.cannot_launch(&claim, cause);
                 }
                 Err(cause) => match self.probe_with(&claim, &class) {
-                    Some(request) => groups.push(Group { class, request, claims: vec![name] }),
+                    Some(request) => groups.push(Group::alone(&claim, &class, request)),
                     None => self.cannot_launch(&claim, cause),
                 },
             }
         }
-        for Group { class, request, claims } in groups {
+        for Group { class, request, claims, .. } in groups {
             // A claim whose writes fail must not hold up the others again.
             let (troubled, sound): (Vec<_>, Vec<_>) =
                 claims.into_iter().partition(|name| self.claims[name].is_unwritable);
@@ -416,20 +410,4 @@ impl Engine {
         }
         tightened
     }
-}
-
-/// The index of the group whose instances would serve this request as well as its own.
-fn join(groups: &mut Vec<Group>, class: Arc<ResolvedClass>, request: LaunchRequest) -> usize {
-    let same = groups.iter().position(|Group { request: other, .. }| {
-        other.requests.iter().map(|(name, _)| name).eq(request.requests.iter().map(|(name, _)| name))
-            && (&other.labels, &other.taints, other.custom_prices)
-                == (&request.labels, &request.taints, request.custom_prices)
-            && other.options == request.options
-    });
-    if let Some(index) = same {
-        groups[index].request.requests.raise_to(&request.requests);
-        return index;
-    }
-    groups.push(Group { class, request, claims: Vec::new() });
-    groups.len() - 1
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1 as core;
 use serde_json::{Value, json};
 use tenon_provider_api::{CapacityType, Labels, Notice, Resources, SmolStr, Taint, labels};
 
-use super::cordon::is_cordoned;
+use super::binding::{RESERVED, is_cordoned};
 use super::disruption::AVOID;
 use super::writes::MetaPatch;
 use super::{Call, Engine, Step, Task, WAIT, call};
@@ -134,6 +134,9 @@ impl Engine {
             patch.annotation(keys::CORDONED, None);
             if self.lack(claim, &node).is_none() {
                 patch.label(labels::INITIALIZED, "true");
+                if is_cordoned(&node) && !self.is_reserved(&claim.meta.name) {
+                    self.reserve(&claim.meta.name, true);
+                }
             }
         }
         self.relabel_ended_reservation(&mut patch, claim);
@@ -141,6 +144,7 @@ impl Engine {
             self.is_leaving(claim) || node.has_taint(&Taint::DISRUPTED) && !self.take_back_room(claim);
         if is_closed { &mut add } else { &mut remove }.push(Taint::DISRUPTED);
         if self.repels_pods(&claim.meta.name) { &mut add } else { &mut remove }.push(AVOID);
+        if self.is_reserved(&claim.meta.name) { &mut add } else { &mut remove }.push(RESERVED);
         let mut patch = patch.take();
         if let Some(cordon) = cordon {
             patch["metadata"]["annotations"][keys::CORDONED] = cordon.then_some("true").into();
@@ -151,6 +155,7 @@ impl Engine {
         patch_taints(&mut patch, &node, &add, &remove);
         self.patch(Kind::Node, &node.meta.name, patch)?;
 
+        self.gate_is_written(&claim.meta.name);
         let (now, leaving) = (self.now, self.is_leaving(claim));
         let memory = self.memory(&claim.meta.name);
         let was_tainted = memory.tainted_at.is_some();
@@ -236,8 +241,7 @@ impl Engine {
         status.node_name = Some(node.meta.name.clone());
         conditions.set_true(condition::REGISTERED, now);
         let cordoned = || {
-            let message =
-                "its Node is cordoned until its daemon pods and the other nodes of its plan are there";
+            let message = "its Node is cordoned until its daemon pods are there";
             is_cordoned(&node).then(|| Notice::new("NodeCordoned", message))
         };
         if let Some(lack) = self.lack(claim, &node).map(|lack| lack.notice()).or_else(cordoned) {
@@ -257,7 +261,7 @@ impl Engine {
         if self.memory(name).initialized_at.replace(now).is_none() {
             tracing::info!(claim = %name, node = %node.meta.name, "initialized a node");
             self.note_initialized(claim);
-            self.review_rounds_soon();
+            self.bind_soon();
         }
     }
 

@@ -6,12 +6,12 @@
 
 mod agenda;
 mod batch;
+mod binding;
 mod buffer;
 mod catalog;
 mod claim;
 mod class;
 mod collect;
-mod cordon;
 mod deadlines;
 pub mod disruption;
 mod drain;
@@ -23,11 +23,11 @@ mod gauges;
 mod guard;
 mod interruption;
 mod launch;
+mod launch_group;
 mod launch_request;
 mod learned;
 mod lifecycle;
 mod limits;
-mod nomination;
 mod overlay;
 mod pool;
 mod provision;
@@ -35,7 +35,6 @@ mod react;
 mod reads;
 mod setbacks;
 mod snapshot;
-mod stagger;
 mod startup;
 mod static_pool;
 mod termination;
@@ -56,6 +55,7 @@ use tenon_provider_api::{
 
 use agenda::Agenda;
 pub use agenda::Task;
+pub use binding::{Binding, Bindings, Bound};
 pub use effect::{ApiError, Call, Effect, Failure, Job, Reply, Request, Verb};
 pub use events::{Event, Severity};
 pub use gauges::ProcessState;
@@ -104,11 +104,11 @@ pub struct Engine {
     learned: learned::Learning,
     batch: batch::Batch,
     provisioning: provision::Provisioning,
-    nominations: nomination::Nominations,
-    cohorts: cordon::Cohorts,
+    seats: binding::Seats,
+    binder: binding::Binder,
+    refused: Vec<tenon_planner::verify::Case>,
     launches: launch::Launches,
     evictions: Map<drain::Eviction>,
-    stagger: stagger::Stagger,
     inventory: collect::Inventory,
     interruptions: interruption::Inbox,
     disruption: disruption::Disruption,
@@ -143,11 +143,11 @@ impl Engine {
             learned: Default::default(),
             batch: Default::default(),
             provisioning: Default::default(),
-            nominations: Default::default(),
-            cohorts: Default::default(),
+            seats: Default::default(),
+            binder: Default::default(),
+            refused: Vec::new(),
             launches: Default::default(),
             evictions: Map::new(),
-            stagger: Default::default(),
             inventory: Default::default(),
             interruptions: Default::default(),
             disruption: Default::default(),
@@ -219,7 +219,14 @@ impl Engine {
 
     fn is_routine(&self, task: &Task) -> bool {
         let Task::Claim(name) = task else { return false };
-        self.cluster.claims.get(name).is_some_and(|claim| claim.is_initialized() && !self.is_leaving(claim))
+        let has_gate = |claim| {
+            self.is_reserved(name)
+                || self.cluster.node_of(claim).is_some_and(|it| it.has_taint(&binding::RESERVED))
+        };
+        self.cluster
+            .claims
+            .get(name)
+            .is_some_and(|it| it.is_initialized() && !self.is_leaving(it) && !has_gate(it))
     }
 
     /// When [`step`](Self::step) next has something to do, if nothing comes in before.
@@ -242,7 +249,7 @@ impl Engine {
             Task::Claim(claim) => self.tend_claim(claim),
             Task::Node(node) => self.tend_unclaimed_node(node),
             Task::Pool(pool) => self.tend_pool(pool),
-            Task::Stagger => self.advance_stagger(),
+            Task::Bind => self.bind(),
             Task::Evict(pod) => self.evict(pod),
             Task::ForceOut(pod) => self.force_out(pod),
             Task::Gather => self.gather_launches(),
@@ -291,6 +298,7 @@ impl Engine {
             (Task::Claim(claim), Reply::Termination(progress)) => self.terminating(claim, progress),
             (Task::Orphan(id), Reply::Termination(progress)) => self.orphan_terminating(id, progress),
             (_, Reply::Interruptions(news)) => news.into_iter().for_each(|news| self.interrupt(news)),
+            (_, Reply::Bound(results)) => self.bindings_answered(results),
             (_, Reply::Answer(answer)) => self.start_moves(answer),
             (Task::Class(class), Reply::Done) => self.class_released(class),
             (Task::NameInstance(claim), Reply::Done) => self.instance_named(claim),
@@ -366,8 +374,7 @@ impl Engine {
         let last = mem::replace(&mut self.tidied, self.now);
         self.cluster.tidy();
         self.events.tidy(self.now);
-        self.nominations.tidy(self.now);
-        self.tidy_cohorts();
+        self.seats.tidy(self.now);
         self.disruption.lineage.tidy(self.now);
         self.expire_learned(last);
         self.wait_after(self.now, TIDY_INTERVAL)

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::json;
+use tenon_planner::verify::Case;
 use tenon_planner::{self as planner, Cause, NewNode, Plan, Unplaced, Why};
 use tenon_provider_api::{Labels, Notice, Operator, Requirement, SmolStr, labels};
 
@@ -85,8 +86,8 @@ impl Engine {
     /// A plan looks at every claim, so idle ones that go together share one.
     pub(super) fn plan_without(&mut self, claim: &Claim) {
         let name = &claim.meta.name;
-        let has_pods = self.nominations.count_on(name) > 0 || self.cluster.runs_workloads(claim);
-        self.nominations.host_gone(name);
+        let has_pods = self.seats.any_on(name) || self.cluster.runs_workloads(claim);
+        self.seats.host_gone(name);
         if has_pods || self.cluster.unbound_count() > 0 { self.plan_now() } else { self.plan_soon() }
     }
 
@@ -102,7 +103,6 @@ impl Engine {
     }
 
     pub(super) fn provision(&mut self) -> Step {
-        self.release_stranded_pods();
         self.provisioning.urgent |= self.close_batch();
         let is_due = self.provisioning.due.is_some_and(|due| self.reached(due)) && !self.batch.is_open();
         if !(self.provisioning.urgent || is_due) || self.is_loading_learned() {
@@ -121,8 +121,12 @@ impl Engine {
         }
         pods.retain(|pod| !self.batch.holds(pod.key()) && !self.report_if_held(pod));
         let started = Instant::now();
-        let Guarded { plan, left_out } = plan_guarded(self.snapshot_with(pods.iter()), planner::plan);
+        let Guarded { plan, left_out, refused } =
+            plan_guarded(self.snapshot_with(pods.iter()), planner::plan);
         self.metrics.planned("provisioner", started.elapsed());
+        if let Some((refusal, snapshot)) = refused {
+            self.note_refusal(&refusal, Case::Plan { snapshot });
+        }
         self.carry_out(&plan);
         self.probe_for(&plan.unplaced);
         for pod in
@@ -148,20 +152,15 @@ impl Engine {
     }
 
     fn carry_out(&mut self, plan: &Plan) {
-        let round = self.nominations.begin_round(false);
         let mut hosts: Vec<(SmolStr, &[planner::Pod])> = Vec::new();
         for placement in &plan.placements {
             hosts.push((self.host_named(&placement.node), &placement.pods));
         }
-        let mut drafted = Vec::new();
         for node in &plan.new_nodes {
             if let Some(claim) = self.draft_claim(node, "provisioned") {
-                self.charge_to_moves(&claim, node);
-                drafted.push(claim.clone());
                 hosts.push((claim, &node.pods));
             }
         }
-        self.open_together(round, drafted, &plan.new_nodes);
         if !plan.new_nodes.is_empty() {
             let pods: usize = plan.new_nodes.iter().map(|node| node.pods.len()).sum();
             tracing::info!(
@@ -181,8 +180,9 @@ impl Engine {
                     shortfalls.insert(buffer.into(), "nodes are being launched for it".to_owned());
                 }
                 let Some(pod) = self.cluster.pods.get(&planned.name).cloned() else { continue };
-                if is_starting {
-                    self.nominations.nominate(pod.key(), &host, round);
+                if is_starting || self.is_reserved(&host) {
+                    self.seats.give(&pod, &host, None, self.now);
+                    self.bind_soon();
                 } else {
                     self.expect_on_ready_node(&pod, &host);
                 }
@@ -358,7 +358,7 @@ impl Engine {
         self.wake_launch_and_move_of(name);
         self.provisioning.drafts.remove(name);
         self.claims.remove(name);
-        self.nominations.host_gone(name);
+        self.seats.host_gone(name);
         self.plan_now();
     }
 

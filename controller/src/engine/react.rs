@@ -105,10 +105,10 @@ impl Engine {
         let [was, is] = both.map(|pod| pod.map(|pod| (&pod.uid, &pod.place, pod.deleted)));
         if was != is {
             let bound = pod.as_ref().is_some_and(|pod| pod.node().is_some() && pod.deleted.is_none());
-            self.nomination_ended(key, bound);
+            self.follow_seat(before.as_ref(), pod.as_ref());
             self.provisioning.forget_pod(key);
             self.follow_lineage(both[0], both[1]);
-            if pod.as_ref().is_some_and(|pod| pod.is_pending()) {
+            if pod.as_ref().is_some_and(|pod| pod.is_pending()) && self.seats.host_of(key).is_none() {
                 self.batch.add(key, self.now);
             }
             if self.batch.is_open() {
@@ -119,11 +119,6 @@ impl Engine {
                     self.pod_came_or_left(node, !bound);
                 }
             }
-        }
-        if let [Some(before), Some(pod)] = both
-            && before.refusal != pod.refusal
-        {
-            self.nominations.turned_down(key, self.now);
         }
         let [was, is] =
             both.map(|pod| pod.map(|pod| (&pod.planned, pod.protection, pod.eviction_cost, pod.ready)));

@@ -6,7 +6,7 @@ use tenon_planner::{self as planner, PodShape, Snapshot, UnlaunchedClaim};
 use tenon_provider_api::{SmolStr, Taint, labels};
 
 use super::Engine;
-use super::cordon::is_cordoned;
+use super::binding::{RESERVED, is_cordoned};
 use super::disruption::AVOID;
 use super::startup::{is_startup_taint, is_undeclared};
 use crate::options::{MinValuesPolicy, PreferencePolicy};
@@ -22,7 +22,7 @@ impl Engine {
         let pools = self.our_pools().filter(|pool| !pool.is_static() && !pool.meta.is_deleting());
         let mut snapshot = Snapshot {
             pools: pools.map(|pool| self.planner_pool(pool)).collect(),
-            daemons: self.cluster.daemons.iter().map(|(key, shape)| self.daemon_shape(key, shape)).collect(),
+            daemons: self.daemon_shapes(),
             nodes: Vec::new(),
             unlaunched: Vec::new(),
             pending: pending.map(|pod| self.planner_pod(pod)).chain(self.buffer_pods()).collect(),
@@ -71,7 +71,7 @@ impl Engine {
             .filter_map(|claim| self.cluster.node_of(claim))
             .flat_map(|node| self.cluster.pods_on(&node.meta.name));
         pods.extend(on_doomed.filter(|pod| self.will_move(pod)));
-        pods.retain(|pod| self.nominations.host_of(pod.key()).is_none());
+        pods.retain(|pod| self.seats.host_of(pod.key()).is_none());
         pods
     }
 
@@ -104,6 +104,10 @@ impl Engine {
         }
     }
 
+    pub(super) fn daemon_shapes(&self) -> Vec<Arc<PodShape>> {
+        self.cluster.daemons.iter().map(|(key, shape)| self.daemon_shape(key, shape)).collect()
+    }
+
     /// Admission may add to a pod, so a live one tells more than its template.
     fn daemon_shape(&self, key: &str, template: &Arc<PodShape>) -> Arc<PodShape> {
         let mut shape = Arc::clone(template);
@@ -124,7 +128,7 @@ impl Engine {
         let host = claim.map_or(&name, |claim| &claim.meta.name);
         let doomed = claim.is_some_and(|claim| self.is_doomed(claim));
         let is_elsewhere =
-            |pod: &Pod| self.nominations.host_of(pod.key()).is_some() || doomed && self.will_move(pod);
+            |pod: &Pod| self.seats.host_of(pod.key()).is_some() || doomed && self.will_move(pod);
         let closed = claim.is_some_and(|claim| self.is_leaving(claim))
             || node.is_some_and(|node| node.meta.is_deleting());
         let staying = self.cluster.pods_on(&name).filter(|pod| !closed || !is_elsewhere(pod));
@@ -136,6 +140,7 @@ impl Engine {
                 .map(|pod| self.planner_pod(pod))
                 .collect(),
             attach_limits: self.cluster.attach_limits.get(&name).cloned().unwrap_or_default(),
+            starting: self.is_reserved(host),
             closed,
             name,
             ..planner::Node::default()
@@ -143,7 +148,10 @@ impl Engine {
         if let Some(node) = node {
             (planned.labels, planned.taints) = (node.meta.labels.clone(), node.taints.clone());
             planned.allocatable = node.allocatable.clone();
-            planned.taints.retain(|taint| *taint != AVOID && !(*taint == Taint::CORDON && is_cordoned(node)));
+            let is_ours = |taint: &Taint| {
+                [AVOID, RESERVED].contains(taint) || *taint == Taint::CORDON && is_cordoned(node)
+            };
+            planned.taints.retain(|taint| !is_ours(taint));
         }
         match claim {
             Some(claim) if self.is_starting(claim) => self.as_initialized(&mut planned, claim),

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tenon_provider_api::{Notice, SmolStr, Taint, TaintEffect};
 
 use super::Engine;
+use super::binding::RESERVED;
 use crate::api::keys::condition;
 use crate::state::{Claim, Node, Pod};
 use crate::time::after;
@@ -57,6 +58,7 @@ pub fn is_undeclared(taint: &Taint, claim: &Claim) -> bool {
     taint.effect != TaintEffect::PreferNoSchedule
         && !taint.key.starts_with("node.kubernetes.io/")
         && !taint.same_slot(&Taint::DISRUPTED)
+        && !taint.same_slot(&RESERVED)
         && !is_startup_taint(taint, claim)
         && !claim.spec.node.taints.iter().any(|held| held.same_slot(taint))
 }

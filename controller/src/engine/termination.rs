@@ -110,7 +110,7 @@ impl Engine {
     fn volume_to_detach(&self, node: &Node) -> Option<SmolStr> {
         let claims = self.cluster.pods_on(&node.meta.name).flat_map(|pod| &pod.volume_claims);
         let volume_of = |claim| match self.cluster.storage.claims.get(claim)? {
-            k8s::Claim::Bound { volume } => Some(volume),
+            k8s::Claim::Bound { volume, .. } => Some(volume),
             _ => None,
         };
         let staying: BTreeSet<&SmolStr> = claims.filter_map(volume_of).collect();

@@ -33,7 +33,7 @@ pub(super) fn complete(cluster: &mut Cluster, facts: &Facts, driver: Option<&Smo
         for key in &pod.volume_claims {
             let node = pod.node().and_then(|name| nodes.get(name));
             match (node, claims.get(key)) {
-                (_, Some(Claim::Bound { volume })) if volumes.contains_key(volume) => {}
+                (_, Some(Claim::Bound { volume, .. })) if volumes.contains_key(volume) => {}
                 // A running pod's volume exists, in the zone where the pod is.
                 (Some(node), None | Some(Claim::Bound { .. } | Claim::Unbound { .. })) => {
                     let zone = node.meta.label(labels::ZONE);
@@ -43,14 +43,14 @@ pub(super) fn complete(cluster: &mut Cluster, facts: &Facts, driver: Option<&Smo
                         key.clone(),
                         Volume { topology: Vec::from_iter(topology), ..anywhere.clone() },
                     );
-                    claims.insert(key.clone(), Claim::Bound { volume: key.clone() });
+                    claims.insert(key.clone(), Claim::Bound { volume: key.clone(), is_exclusive: false });
                     pinned.insert(key.clone());
                 }
                 // If a cluster's claims were listed and this one is not among them, it is missing.
                 (None, None) if !facts.stored_claims.is_empty() && !pod.uid.is_empty() => {}
                 (None, None | Some(Claim::Bound { .. })) => {
                     volumes.insert(key.clone(), anywhere.clone());
-                    claims.insert(key.clone(), Claim::Bound { volume: key.clone() });
+                    claims.insert(key.clone(), Claim::Bound { volume: key.clone(), is_exclusive: false });
                     missing.insert(key.clone());
                 }
                 _ => {}
@@ -64,7 +64,7 @@ pub(super) fn complete(cluster: &mut Cluster, facts: &Facts, driver: Option<&Smo
         let Claim::Unbound { class } = claim else { continue };
         let is_new = !facts.stored_claims.contains(key);
         if let Some(volume) = facts.reserved.get(key).filter(|_| is_new) {
-            *claim = Claim::Bound { volume: volume.clone() };
+            *claim = Claim::Bound { volume: volume.clone(), is_exclusive: false };
             continue;
         }
         if is_new {

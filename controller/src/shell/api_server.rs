@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tenon_provider_api::{ProviderInfo, SmolStr, labels};
 use tokio::time::{Instant, timeout};
 
-use crate::engine::{ApiError, Read, Request, Verb};
+use crate::engine::{ApiError, Binding, Read, Request, Verb};
 use crate::metrics::Metrics;
 use crate::state::{Kind, Observation};
 
@@ -76,6 +76,19 @@ impl ApiServer {
             return Err(ApiError { status: Some(200), message });
         }
         Ok(object)
+    }
+
+    pub async fn bind(&self, Binding { pod, uid, node }: &Binding) -> Result<(), ApiError> {
+        let (namespace, name) = pod.split_once('/').unwrap_or_default();
+        // With the uid, a new pod of the same name is not bound in its place.
+        let binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": name, "namespace": namespace, "uid": uid},
+            "target": {"apiVersion": "v1", "kind": "Node", "name": node},
+        });
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/binding");
+        self.call(Method::POST, &path, &binding).await.map(drop)
     }
 
     pub async fn get(&self, kind: Kind, key: impl Into<SmolStr>) -> Result<Value, ApiError> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use tenon_provider_api::{CloudProvider, ClusterFacts, ErrorKind, LaunchAttempt, ProviderError};
 use tokio::time::{Instant, timeout};
 
@@ -11,7 +11,7 @@ use super::api_server::ApiServer;
 use super::election::Leadership;
 use super::health::Health;
 use super::pacer::Pacer;
-use crate::engine::{Call, Effect, Failure, Reply};
+use crate::engine::{Bindings, Bound, Call, Effect, Failure, Reply};
 use crate::state::Kind;
 
 /// A backstop. Providers set their own, shorter deadlines, and name the step that missed them.
@@ -46,6 +46,7 @@ impl Executor {
                 });
                 Reply::Read(try_join_all(answers).await?)
             }
+            Effect::Bind(steps) => Reply::Bound(self.bind(steps).await),
             Effect::ReadFacts => {
                 let dns = self.api.get(Kind::Service, "kube-system/kube-dns").await;
                 // Only a cluster that refuses to say has no answer; a failed read would change user data.
@@ -66,6 +67,24 @@ impl Executor {
                 Reply::Answer(answer.map_err(|error| Failure::Internal(error.to_string()))?)
             }
         })
+    }
+
+    async fn bind(&self, steps: Bindings) -> Vec<Bound> {
+        let (mut results, mut goes_on) = (Vec::new(), true);
+        for step in steps {
+            let send = |binding| async move {
+                if goes_on {
+                    self.pacer.take().await;
+                }
+                let may_send = goes_on && self.leadership.term().is_some();
+                let result = if may_send { Some(self.api.bind(&binding).await) } else { None };
+                (binding, result)
+            };
+            let bound = join_all(step.into_iter().map(send)).await;
+            goes_on = bound.iter().all(|(_, result)| matches!(result, Some(Ok(()))));
+            results.extend(bound);
+        }
+        results
     }
 
     async fn call_provider(&self, call: Call) -> Result<Reply, ProviderError> {

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep_until};
 use super::executor::Executor;
 use super::health::Cloud;
 use super::recorder::Recorder;
+use super::refusals::Refusals;
 use super::watch::{Listing, Watched};
 use crate::engine::{Engine, Failure, Job, ProcessState, Reply, Task};
 use crate::state::{Kind, Observation};
@@ -36,6 +37,7 @@ pub struct MainLoop {
     pub listings: BTreeMap<Kind, Listing>,
     pub scrapes: mpsc::Receiver<Scrape>,
     pub recorder: Recorder,
+    pub refusals: Refusals,
 }
 
 /// What exists only while this process leads. Dropping it cancels every effect.
@@ -119,6 +121,7 @@ impl MainLoop {
         for event in self.engine.take_events() {
             self.recorder.add(event);
         }
+        self.engine.take_refused().into_iter().for_each(|case| self.refusals.save(case));
         Some(
             Instant::now()
                 + between(self.clock.now(), self.engine.next_alarm()?).min(Duration::from_hours(1)),

@@ -10,6 +10,7 @@ mod main_loop;
 mod pacer;
 mod process;
 mod recorder;
+mod refusals;
 mod rivals;
 mod watch;
 
@@ -35,6 +36,7 @@ use main_loop::{MainLoop, Scrape};
 use pacer::Pacer;
 pub use process::{StartError, run};
 use recorder::Recorder;
+use refusals::Refusals;
 
 use crate::Options;
 use crate::api::keys;
@@ -51,6 +53,7 @@ pub struct Controller {
     simulated: bool,
     ca_bundle: Option<String>,
     health: Arc<Health>,
+    refusals: Refusals,
     scrapes: (mpsc::Sender<Scrape>, mpsc::Receiver<Scrape>),
 }
 
@@ -63,6 +66,7 @@ impl Controller {
             simulated: false,
             ca_bundle: None,
             health: Arc::default(),
+            refusals: Refusals::default(),
             scrapes: mpsc::channel(4),
         }
     }
@@ -109,7 +113,8 @@ impl Controller {
         provider: Arc<dyn CloudProvider>,
         stop: impl Future<Output = ()>,
     ) {
-        let Self { mut options, clock, seed, simulated, ca_bundle, health, scrapes: (_, scrapes) } = self;
+        let Self { mut options, clock, seed, simulated, ca_bundle, health, refusals, scrapes: (_, scrapes) } =
+            self;
         options.leader_election_namespace = options.namespace(client.default_namespace()).to_owned();
         let (options, info, leadership) =
             (Arc::new(options), Arc::new(provider.info().clone()), Arc::<Leadership>::default());
@@ -152,6 +157,7 @@ impl Controller {
             listings: BTreeMap::new(),
             scrapes,
             recorder,
+            refusals,
         };
         background.spawn(main_loop.run());
 

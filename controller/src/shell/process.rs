@@ -1,7 +1,7 @@
 //! The controller as a whole process: ports, logs, signals and the cluster's credentials.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -54,7 +54,10 @@ pub async fn run<P: CloudProvider>(
     let controller = Controller::new(options);
     let mut servers = JoinSet::new();
     servers.spawn(axum::serve(probes, controller.probes()).into_future());
-    servers.spawn(axum::serve(metrics, controller.metrics()).into_future());
+    let routes = controller.metrics().merge(controller.refusals.clone().routes());
+    servers.spawn(
+        axum::serve(metrics, routes.into_make_service_with_connect_info::<SocketAddr>()).into_future(),
+    );
 
     let mut config = kube::Config::infer().await.map_err(|error| StartError::NoCluster(error.into()))?;
     config.default_retry = false;

@@ -69,6 +69,8 @@ pub struct Cluster {
     volume_claims_by_selected_node: Index<SmolStr>,
     pods_by_workload: Index<SmolStr>,
     pods_by_daemon: Index<SmolStr>,
+    /// How many bound pods have each priority.
+    priorities: BTreeMap<i32, usize>,
     nodes_by_instance: Index<ProviderId>,
     claims_by_instance: Index<ProviderId>,
     claims_by_pool: Index<SmolStr>,
@@ -213,6 +215,9 @@ impl Cluster {
         self.pods_by_workload.update(key, was, is);
         let [was, is] = both.map(|pod| daemon_key(pod?.shape()));
         self.pods_by_daemon.update(key, was.as_ref(), is.as_ref());
+        let [was, is] = both.map(|pod| pod.filter(|pod| pod.node().is_some()).map(|pod| pod.priority));
+        was.inspect(|priority| _ = self.priorities.entry(*priority).and_modify(|pods| *pods -= 1));
+        is.inspect(|priority| *self.priorities.entry(*priority).or_default() += 1);
         Some(Change::Pod(before))
     }
 
@@ -307,11 +312,12 @@ impl Cluster {
 
     /// Whether the scheduler has tried as many pods as the workload wants.
     pub fn has_all_replicas(&self, workload: &Workload) -> bool {
-        self.replicas_tried(&workload.uid) >= workload.replicas as usize
+        self.pods_by_workload.count(&workload.uid) >= workload.replicas as usize
     }
 
-    pub fn replicas_tried(&self, workload_uid: &SmolStr) -> usize {
-        self.pods_by_workload.count(workload_uid)
+    /// Of the pods that are bound.
+    pub fn lowest_priority(&self) -> Option<i32> {
+        self.priorities.iter().find(|(_, pods)| **pods > 0).map(|(priority, _)| *priority)
     }
 
     pub fn node_of_instance(&self, id: &ProviderId) -> Option<&Arc<Node>> {

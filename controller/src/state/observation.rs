@@ -110,7 +110,13 @@ fn parse(kind: Kind, object: &Value) -> Result<Option<Object>, Box<dyn Error>> {
         Kind::NodeOverlay => Object::Overlay(read(object)?),
         Kind::CapacityBuffer => Object::Buffer(read(object)?),
         Kind::Node => Object::Node(Arc::new(Node::new(read(&object["metadata"])?, read(object)?)?)),
-        Kind::Pod => return Ok(Pod::new(&read(object)?).map(|pod| Object::Pod(Arc::new(pod)))),
+        Kind::Pod => {
+            let Some(mut pod) = Pod::new(&read(object)?) else { return Ok(None) };
+            // Kubernetes' own pod groups, which are newer than the types that read the rest.
+            pod.needs_scheduler |=
+                ["workloadRef", "schedulingGroup"].iter().any(|it| !object["spec"][it].is_null());
+            Object::Pod(Arc::new(pod))
+        }
         Kind::DaemonSet => Object::Daemon(Arc::new(k8s::daemon(&read(object)?))),
         Kind::ReplicaSet | Kind::StatefulSet | Kind::Deployment | Kind::PodTemplate => {
             Object::Workload(Workload::new(object)?)

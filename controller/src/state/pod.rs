@@ -1,4 +1,3 @@
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +17,9 @@ pub struct Pod {
     pub planned: tenon_planner::Pod,
     pub uid: SmolStr,
     pub place: Place,
-    /// A digest of why the scheduler last turned it down, which changes when it tries on other nodes.
-    pub refusal: u64,
+    /// Whether placing it takes more than a binding, whatever its volume claims are.
+    pub needs_scheduler: bool,
+    pub priority: i32,
     pub owner: Owner,
     pub created: Timestamp,
     /// When its grace period ends, once it is deleted.
@@ -117,8 +117,8 @@ impl Pod {
             planned,
             limits: Arc::new(limits),
             uid: meta.uid.as_deref().unwrap_or_default().into(),
-            refusal: BuildHasherDefault::<DefaultHasher>::new()
-                .hash_one(condition("PodScheduled").map(|it| &it.message)),
+            needs_scheduler: needs_scheduler(pod, spec),
+            priority: spec.priority.unwrap_or(0),
             place,
             owner: owner.unwrap_or(Owner::Other),
             created: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
@@ -196,6 +196,27 @@ impl Pod {
         let (Owner::ReplicaSet { uid } | Owner::StatefulSet { uid }) = &self.owner else { return None };
         (self.place != Place::Undecided && self.deleted.is_none()).then_some(uid)
     }
+}
+
+/// Another scheduler's pod, or one that some plugin of kube-scheduler has work to do for.
+fn needs_scheduler(pod: &core::Pod, spec: &core::PodSpec) -> bool {
+    const POD_GROUPS: [&str; 3] =
+        ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io", "scheduling.k8s.io/group-name"];
+    let mut keys =
+        [&pod.metadata.labels, &pod.metadata.annotations].into_iter().flatten().flat_map(|it| it.keys());
+    // Any other source is a disk that is named in the pod itself, which two pods may conflict over.
+    let is_plain = |it: &core::Volume| {
+        let files =
+            [it.config_map.is_some(), it.secret.is_some(), it.projected.is_some(), it.downward_api.is_some()];
+        let folders = [it.empty_dir.is_some(), it.host_path.is_some(), it.nfs.is_some(), it.image.is_some()];
+        let claims = [it.persistent_volume_claim.is_some(), it.ephemeral.is_some(), it.csi.is_some()];
+        files.contains(&true) || folders.contains(&true) || claims.contains(&true)
+    };
+    spec.scheduler_name.as_deref().is_some_and(|name| !matches!(name, "" | "default-scheduler"))
+        || spec.scheduling_gates.iter().flatten().next().is_some()
+        || spec.resource_claims.iter().flatten().next().is_some()
+        || !spec.volumes.iter().flatten().all(is_plain)
+        || keys.any(|key| POD_GROUPS.contains(&key.as_str()))
 }
 
 /// A pod's requests, and the one of a node's `pods` that it takes.

@@ -28,6 +28,8 @@ settings:
   batchMaxDuration: ""
   preferencePolicy: Respect
   minValuesPolicy: Strict
+  # Turn this off if kube-scheduler has extenders or filters of your own.
+  bindPods: true
   ignoreDRARequests: true
   disableDryRun: false
   disableClusterStateObservability: false

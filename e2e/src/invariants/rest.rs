@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::bindings::RESERVED;
 use super::{Finding, Invariant};
 use crate::observe::{Cluster, Kind, Machine, Object};
 use crate::scenario::{Labels, State};
@@ -16,6 +17,13 @@ pub fn waiting_pods(cluster: &Cluster, unschedulable: &[Labels], at: f64) -> Vec
             Invariant::PodsRun.finding(at, format!("{} is pending{why}", pod.id), &[&pod.id])
         })
         .collect()
+}
+
+pub fn reserved_nodes(cluster: &Cluster, at: f64) -> impl Iterator<Item = Finding> {
+    let reserved = cluster.pool_nodes().filter(|node| node.has_taint(RESERVED));
+    reserved.map(move |node| {
+        Invariant::ComesToRest.finding(at, format!("{} is still reserved", node.id), &[&node.id])
+    })
 }
 
 /// `machines` is `None` without the cloud's records. `templates` are names, each with its tags.

@@ -379,3 +379,52 @@ fn effort_is_bounded_once_the_reaction_to_a_step_is_over() {
     let meddling = Meddling { steps: every(240), ..Meddling::default() };
     assert!(!is_broken(Evidence { meddling, ..calls(1) }));
 }
+
+/// Nodes `n0` and `n1` in zones of their names, with two CPUs each. Pod `first` is bound to `n0`, which is
+/// then reserved, and pod `second` to the given node. Both have `spec`.
+fn binding_breaks(spec: Value, node: &str) -> Option<String> {
+    let mut history = History::new(json!({}), 2);
+    for name in ["n0", "n1"] {
+        let labels = json!({"zone": name, "kubernetes.io/hostname": name, "region": "one"});
+        let status = json!({"allocatable": {"cpu": "2", "pods": "10"}});
+        history.write(&format!("Node/{name}"), json!({"metadata": {"labels": labels}, "status": status}));
+    }
+    for (pod, node) in [("Pod/first", "n0"), ("Pod/second", node)] {
+        history.write(pod, json!({"spec": spec}));
+        history.write(pod, json!({"spec": {"nodeName": node}}));
+        let taints = json!([{"key": "tenon.sh/reserved", "effect": "NoSchedule"}]);
+        ["Node/n0", "Node/n1"]
+            .iter()
+            .for_each(|node| history.write(node, json!({"spec": {"taints": taints}})));
+    }
+    for change in history.evidence.changes.iter_mut().filter(|change| change.object.kind == Kind::Pod) {
+        let pod = std::sync::Arc::make_mut(&mut change.object);
+        pod.shape = Some(crate::observe::Shape::of(&pod.spec, &pod.labels, "").into());
+    }
+    bindings::broken(&history.evidence).pop().map(|finding| finding.detail)
+}
+
+#[test]
+fn a_binding_that_breaks_a_rule_or_overfills_its_node_is_found() {
+    let term = |key: &str| json!({"topologyKey": key, "labelSelector": {}});
+    let required = |kind: &str, key| json!({"affinity": {kind: {crate::pod_spec::REQUIRED: [term(key)]}}});
+    let spread = json!({"topologyKey": "zone", "labelSelector": {}, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"});
+    for (spec, wrong, right, flaw) in [
+        (
+            json!({"containers": [{"resources": {"requests": {"cpu": "1500m"}}}]}),
+            "n0",
+            "n1",
+            "too little cpu",
+        ),
+        (json!({"containers": [{"ports": [{"hostPort": 80}]}]}), "n0", "n1", "host port"),
+        (json!({"nodeSelector": {"zone": "n0"}}), "n1", "n0", "node selector"),
+        (required("podAntiAffinity", "kubernetes.io/hostname"), "n0", "n1", "anti-affinity"),
+        (required("podAntiAffinity", "zone"), "n0", "n1", "anti-affinity"),
+        (required("podAffinity", "zone"), "n1", "n0", "its affinity by zone"),
+        (json!({"topologySpreadConstraints": [spread]}), "n0", "n1", "spread by zone"),
+    ] {
+        let found = binding_breaks(spec.clone(), wrong).unwrap_or_default();
+        assert!(found.contains(flaw), "{spec}: {found}");
+        assert_eq!(binding_breaks(spec, right), None);
+    }
+}

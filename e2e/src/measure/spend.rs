@@ -36,6 +36,10 @@ impl History<'_> {
         self.bound(1, |stay| vec![f64::from(stay.end.is_infinite())])
     }
 
+    pub fn bound_at(&self, at: f64) -> Option<f64> {
+        self.bound(1, |stay| vec![f64::from(stay.contains(&at))])
+    }
+
     /// The sum of several bounds. `weights` says how much a pod's stay on a node counts in each.
     fn bound(&self, count: usize, weights: impl Fn(&Window) -> Vec<f64>) -> Option<f64> {
         let mut demands = BTreeMap::<&Shape, Vec<f64>>::new();

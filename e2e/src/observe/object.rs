@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::api::{DynamicObject, ObjectMeta};
+use serde::Deserialize;
 use serde_json::Value;
+use tenon_provider_api::Resources;
 use tenon_provider_api::labels::NODE_POOL;
 use tenon_provider_fake::{FaultId, Instance, Terminator};
 
 use super::workload::workload_of;
 use super::{Replicas, Shape};
 use crate::objects::text;
+use crate::pod_spec::{Taint, amounts};
 use crate::scenario::{Labels, State};
 
 pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
@@ -46,7 +49,9 @@ pub struct Object {
     pub conditions: Vec<Condition>,
     /// Of a node or a claim.
     pub provider_id: Option<String>,
-    pub taints: Vec<String>,
+    pub taints: Vec<Taint>,
+    /// Of a node.
+    pub allocatable: Resources,
     pub capacity: BTreeMap<String, String>,
     /// Of a pod.
     pub phase: String,
@@ -113,7 +118,8 @@ impl Object {
                 })
                 .collect(),
             provider_id: optional("/spec/providerID").or_else(|| optional("/status/providerID")),
-            taints: items("/spec/taints").map(|taint| text(taint, "/key").to_owned()).collect(),
+            taints: items("/spec/taints").filter_map(|taint| Taint::deserialize(taint).ok()).collect(),
+            allocatable: amounts(&data["status"]["allocatable"]).unwrap_or_default(),
             capacity: capacity.map(|(resource, amount)| (resource.clone(), quantity(amount))).collect(),
             phase: text(&data, "/status/phase").to_owned(),
             daemon: meta.owner_references.iter().flatten().any(|owner| owner.kind == "DaemonSet"),
@@ -182,7 +188,11 @@ impl Object {
     }
 
     pub fn is_tainted_for_disruption(&self) -> bool {
-        self.taints.iter().any(|key| key == DISRUPTED_TAINT)
+        self.has_taint(DISRUPTED_TAINT)
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
     }
 
     /// A running pod that a drain has to evict.

@@ -2,13 +2,13 @@
 
 use kube::core::SelectorExt;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tenon_provider_api::Resources;
 use tenon_provider_api::labels::HOSTNAME;
 use tenon_provider_fake::{Label, Requirement};
 
 use crate::json::Json;
-use crate::pod_spec::{REQUIRED, Taint, Toleration, requests, selector};
+use crate::pod_spec::{Neighbours, REQUIRED, Taint, Toleration, requests, selector};
 use crate::scenario::Labels;
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +21,8 @@ pub struct Shape {
     pub one_per_node: Option<String>,
     /// Whether it has no rule but its requests, a node selector and tolerations.
     pub is_plain: bool,
+    /// The part of its spec that [`Neighbours`] reads, as JSON. Empty if it is plain.
+    neighbours: String,
 }
 
 impl Shape {
@@ -49,18 +51,40 @@ impl Shape {
             tolerations: Vec::deserialize(&spec["tolerations"]).unwrap_or_default(),
             one_per_node: is_apart.then(|| workload.to_owned()),
             is_plain: is_plain(spec),
+            neighbours: if is_plain(spec) { String::new() } else { about_neighbours(spec).to_string() },
         }
+    }
+
+    /// For a pod with this namespace and these labels.
+    pub fn neighbours(&self, namespace: &str, labels: &Labels) -> Neighbours {
+        let parse = |spec| Neighbours::parse(&json!({"namespace": namespace, "labels": labels}), &spec);
+        serde_json::from_str(&self.neighbours).and_then(parse).unwrap_or_default()
     }
 
     /// Whether it may run on a node with these labels and taints. `if_unknown` is what a requirement
     /// on an unknown label counts as.
     pub fn suits(&self, label: impl Fn(&str) -> Label, taints: &[Taint], if_unknown: bool) -> bool {
         let is_met = |it: &Requirement| it.verdict(&label(&it.key)).unwrap_or(if_unknown);
-        let is_tolerated = |taint: &Taint| {
-            taint.effect == "PreferNoSchedule" || self.tolerations.iter().any(|it| it.tolerates(taint))
-        };
-        self.node_terms.iter().any(|term| term.iter().all(is_met)) && taints.iter().all(is_tolerated)
+        self.node_terms.iter().any(|term| term.iter().all(is_met)) && self.tolerates(taints)
     }
+
+    pub fn tolerates(&self, taints: &[Taint]) -> bool {
+        let mut hard = taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
+        hard.all(|taint| self.tolerations.iter().any(|it| it.tolerates(taint)))
+    }
+}
+
+fn about_neighbours(spec: &Value) -> Value {
+    let ports = |containers: &Value| -> Value {
+        let ports = |it: &Value| json!({"ports": it["ports"], "restartPolicy": it["restartPolicy"]});
+        containers.items().iter().map(ports).collect()
+    };
+    json!({
+        "affinity": {"podAffinity": spec["affinity"]["podAffinity"], "podAntiAffinity": spec["affinity"]["podAntiAffinity"]},
+        "topologySpreadConstraints": spec["topologySpreadConstraints"],
+        "containers": ports(&spec["containers"]),
+        "initContainers": ports(&spec["initContainers"]),
+    })
 }
 
 fn is_plain(spec: &Value) -> bool {

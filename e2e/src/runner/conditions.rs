@@ -171,7 +171,7 @@ impl Observed {
                     && equals(&query.name, &object.name)
                     && equals(&query.namespace, &object.namespace)
                     && equals(&query.state, &object.state())
-                    && query.taint.as_ref().is_none_or(|key| object.taints.contains(key))
+                    && query.taint.as_ref().is_none_or(|key| object.has_taint(key))
                     && (query.node_labels.is_empty() || on_node(object))
                     && has_condition(object)
                     && self

@@ -62,6 +62,7 @@ impl Run<'_> {
     }
 
     pub(super) async fn start_api_fault(&mut self, fault: &ApiFault) -> Result<()> {
+        self.meddling.has_api_faults = true;
         let faults =
             self.monitor.environment.api_faults().context("this cluster has no API server faults")?;
         let leader = if fault.replica.is_some() { Some(self.leader().await?) } else { None };

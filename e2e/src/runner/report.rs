@@ -57,6 +57,8 @@ fn measure(record: &mut RunRecord, observed: &Observed) {
     record.wait_cause = longest.and_then(|workload| explain(&workload.waiter));
     record.loss_cause = workloads.first().and_then(|workload| explain(&workload.loss));
     record.workloads = workloads.into_iter().map(|workload| workload.figures).collect();
+    let mark = |at: f64| crate::record::Mark { at, bound_per_hour: history.bound_at(at) };
+    record.marks = observed.marks.iter().map(|(name, at)| (name.clone(), mark(*at))).collect();
     (record.measured_from, record.spend) = (window.start, history.spend(&window));
 }
 

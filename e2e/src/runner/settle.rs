@@ -51,6 +51,7 @@ impl Run<'_> {
         let machines = cloud.map(|_| &*observed.machines);
         let mut findings =
             invariants::waiting_pods(&observed.cluster, &self.scenario.settle.unschedulable, at);
+        findings.extend(invariants::reserved_nodes(&observed.cluster, at));
         findings.extend(invariants::orphans(&observed.cluster, machines, &templates, at));
         findings
             .extend(listed.iter().flat_map(|listed| invariants::unmatched(&observed.cluster, listed, at)));
@@ -89,8 +90,15 @@ impl Run<'_> {
         self.monitor.observed.lock().changes = evidence.changes;
 
         let from_cloud = [OneInstancePerClaim, OnlyOwnedTerminated, DrainedFirst, PodsGetNodes];
-        let from_cluster =
-            [PoolLimits, DisruptionBudgets, PodDisruptionBudgets, DoNotDisrupt, BoundedEffort, Health];
+        let from_cluster = [
+            PoolLimits,
+            DisruptionBudgets,
+            PodDisruptionBudgets,
+            DoNotDisrupt,
+            BindingsHold,
+            BoundedEffort,
+            Health,
+        ];
         let at_rest = [PodsRun, NoOrphans, ComesToRest];
         for invariant in [&from_cloud[..], &from_cluster, &at_rest].concat() {
             let excuse = if self.scenario.waive.contains(&invariant) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use tenon_provider_api::{CapacityType, Price, SmolStr, labels};
 
-use super::{HEADROOMS, Mover, Obstacle, wanted};
+use super::{Mover, Obstacle, wanted};
 use crate::amounts::SCORED;
 use crate::classes::Classes;
 use crate::cluster::Site;
@@ -27,9 +27,8 @@ const PACKING_LOSS: f64 = 0.03;
 /// A node whose price is this many times what its pods would be worth if it were full is likely to
 /// be replaced, so pods are moved onto it only as a last resort.
 const OVERPRICED: f64 = 1.25;
-/// A node that costs less than this share of its pool's mean goes last. The nodes that take its pods would
-/// be kept for the pass, and may waste far more.
-const MINOR: f64 = 0.5;
+/// A move that launches nodes must save the minimum share of this many of its pool's mean nodes.
+const WORTH_A_LAUNCH: f64 = 2.0;
 /// Replacing one spot node by another takes this many cheaper types to launch from. With fewer,
 /// the cluster would slide towards the cheapest pools, which are those most often reclaimed.
 const SPOT_TYPES: usize = 15;
@@ -178,15 +177,10 @@ impl<'a> Pass<'a> {
         let overpriced = members.iter().filter_map(overpriced).collect_vec();
         overpriced.iter().for_each(|host| cluster.open.remove(*host));
 
-        let is_minor = |member| {
-            self.candidate(member).price.dollars() < self.allowance(member).mean_price.dollars() * MINOR
-        };
-        let is_minor = (0..self.verdicts.len()).map(is_minor).collect_vec();
-
         // Nodes whose pods fit on the others save their whole price.
         by_falling(&mut members, &|member| request.candidates[member].price.dollars());
         for &member in &members {
-            if !is_minor[member] && self.is_allowed(member) && self.mover.scheduler.spent < PASS_STEPS / 2 {
+            if self.is_allowed(member) && self.mover.scheduler.spent < PASS_STEPS / 2 {
                 let _ = self.attempt(&[member], false).map(|found| self.record(&[member], found));
             }
         }
@@ -211,7 +205,6 @@ impl<'a> Pass<'a> {
             .iter()
             .filter(|host| !gone.contains(**host))
             .for_each(|host| self.mover.scheduler.cluster.open.insert(*host));
-        members.sort_by_key(|member| is_minor[*member]);
         let mut over_budget = Vec::new();
         for member in members {
             if self.is_allowed(member) {
@@ -294,10 +287,10 @@ impl<'a> Pass<'a> {
             return Err(Stay::SavingTooSmall { saving: price, needed });
         }
         // Launching for a trifle is churn, whatever share of some small node it is.
-        let typical = self.allowance(members[0]).mean_price.dollars();
+        let typical = self.allowance(members[0]).mean_price.dollars() * WORTH_A_LAUNCH;
         let needed = needed.max(Price::from_dollars(typical * self.request.min_saving.share));
         let dollars = if may_launch { price.dollars() - needed.dollars() } else { -1.0 };
-        let trial = self.mover.try_with_slack(members, dollars, &HEADROOMS);
+        let trial = self.mover.try_move(members, dollars);
         let trial = trial.map_err(|obstacle| match obstacle {
             Obstacle::Unplaced(unplaced) => Stay::Unplaced(unplaced),
             Obstacle::Loss(loss) => loss.stay,
@@ -305,10 +298,7 @@ impl<'a> Pass<'a> {
                 Stay::NoCheaperLayout { price, replacement }
             }
             Obstacle::TooDear(replacement) => Stay::SavingTooSmall { saving: price - replacement, needed },
-            Obstacle::TooTight => Stay::NoSlack,
         })?;
-
-        self.mover.keep_pods_in_their_domains(members, &trial);
 
         // Whichever alternatives are launched, the move must still pay.
         let all_spot = members.iter().all(|member| self.is_spot(*member));

@@ -1,8 +1,6 @@
 //! Taking nodes away: each move is tried on the cluster with the scheduler, and kept or rolled back.
 
 mod consolidate;
-mod homes;
-mod rehearsal;
 mod standing;
 
 use rustc_hash::FxHashMap;
@@ -15,10 +13,8 @@ use crate::classes::Classes;
 use crate::cluster::{Change, Site};
 use crate::schedule::{Allowance, Outcome, Scheduler, TooDear, batch};
 use crate::supply::Leeway;
-use crate::{Candidate, Interner, Move, PACKING_STEPS, Pod, Snapshot, Stay, Unplaced, daemon_pods};
+use crate::{Candidate, Move, PACKING_STEPS, Pod, Snapshot, Stay, Unplaced, daemon_pods};
 
-/// The shares of CPU and memory to leave free, each tried if the last was too tight.
-const HEADROOMS: [f64; 4] = [0.0, 0.02, 0.05, 0.1];
 /// Packing steps for each pod that a move evicts.
 const STEPS_PER_POD: u64 = 8_000;
 
@@ -36,19 +32,15 @@ pub fn rehome(snapshot: &Snapshot, groups: &[Vec<Candidate>]) -> Vec<Result<Move
     let rehome_group = |group: &Vec<Candidate>| {
         let members: Vec<usize> = (next..next + group.len()).collect();
         next += group.len();
-        // These moves end at different times, so each is rehearsed alone. If slack would cost much, the
-        // few pods that are stranded get a node afterwards.
-        mover.start_rehearsals();
         let place = |mover: &mut Mover, keeps_standing| {
             mover.keeps_standing = keeps_standing;
-            let with_slack = mover.try_with_slack(&members, f64::INFINITY, &HEADROOMS[..3]);
-            with_slack.or_else(|_| mover.try_move(&members, f64::INFINITY, 0.0))
+            mover.try_move(&members, f64::INFINITY)
         };
         let trial = place(&mut mover, true).or_else(|obstacle| {
             let is_passing = match &obstacle {
                 Obstacle::Unplaced(unplaced) => mover.is_passing(&unplaced.why, mover.weight(&members)),
                 Obstacle::Loss(loss) => loss.is_passing,
-                Obstacle::TooDear(_) | Obstacle::TooTight => false,
+                Obstacle::TooDear(_) => false,
             };
             if is_passing && !group.iter().any(|it| it.urgent) {
                 Err(obstacle)
@@ -63,7 +55,9 @@ pub fn rehome(snapshot: &Snapshot, groups: &[Vec<Candidate>]) -> Vec<Result<Move
             }
             Err(Obstacle::Unplaced(unplaced)) => Err(Stay::Unplaced(unplaced)),
             Err(Obstacle::Loss(loss)) => Err(loss.stay),
-            Err(Obstacle::TooDear(_) | Obstacle::TooTight) => Err(Stay::NoSlack),
+            Err(Obstacle::TooDear(replacement)) => {
+                Err(Stay::NoCheaperLayout { price: mover.price(&members), replacement })
+            }
         }
     };
     groups.iter().map(rehome_group).collect()
@@ -90,7 +84,6 @@ enum Obstacle {
     Loss(Loss),
     /// New nodes would cost at least this.
     TooDear(Price),
-    TooTight,
 }
 
 struct Mover<'a> {
@@ -104,15 +97,8 @@ struct Mover<'a> {
     keeps_standing: bool,
     /// By weight, the nodes of pools that weigh less.
     hosts_below: FxHashMap<i32, fixedbitset::FixedBitSet>,
-    /// By class, a number that is shared by the classes with its request.
-    sizes: Vec<usize>,
-    /// By class: whether some of its pods come late.
-    late: fixedbitset::FixedBitSet,
     /// By host: whether pods are expected on it.
     receiving: fixedbitset::FixedBitSet,
-    /// Where the moves that are rehearsed together start in the journal, and among the hosts.
-    first_change: usize,
-    first_new_host: usize,
 }
 
 impl<'a> Mover<'a> {
@@ -154,32 +140,18 @@ impl<'a> Mover<'a> {
             scheduler.cluster.open.remove(host);
         }
         scheduler.refusals = Some(FxHashMap::default());
-        let mut requests = Interner::default();
-        let pods = candidates.iter().flat_map(|it| it.pods.iter().map(|pod| it.late.contains(&pod.name)));
-        let late = pods.zip(of_candidates).filter_map(|(is_late, class)| is_late.then_some(*class)).collect();
         let mut mover = Self {
-            late,
             pod_classes,
             standings,
             keeps_standing: true,
             hosts_below: FxHashMap::default(),
-            sizes: classes.all.iter().map(|class| requests.insert_full(&class.request).0).collect(),
             receiving: Default::default(),
-            first_change: 0,
-            first_new_host: 0,
             scheduler,
             candidates,
             hosts,
         };
         mover.note_receivers(0);
-        mover.start_rehearsals();
         mover
-    }
-
-    /// Leaves what has been placed so far out of later rehearsals.
-    fn start_rehearsals(&mut self) {
-        self.first_change = self.scheduler.cluster.journal.len();
-        self.first_new_host = self.scheduler.cluster.hosts.len();
     }
 
     fn note_receivers(&mut self, start: usize) {
@@ -201,12 +173,11 @@ impl<'a> Mover<'a> {
     }
 
     /// Removes the members and places their pods, on new nodes that cost at most `dollars` an hour.
-    fn try_move(&mut self, members: &[usize], dollars: f64, headroom: f64) -> Result<Trial, Obstacle> {
+    fn try_move(&mut self, members: &[usize], dollars: f64) -> Result<Trial, Obstacle> {
         let pods = batch(self.pods(members));
         let steps = (STEPS_PER_POD * self.pods(members).count() as u64).min(PACKING_STEPS);
         let cluster = &mut self.scheduler.cluster;
         let (start, first_new_host) = (cluster.journal.len(), cluster.hosts.len());
-        cluster.headroom = headroom;
         let mut limits_before: Vec<(usize, Resources)> = Vec::new();
         for &member in members {
             self.hosts[member].inspect(|host| cluster.vacate(*host));
@@ -239,24 +210,6 @@ impl<'a> Mover<'a> {
         };
         self.scheduler.cluster.roll_back(start);
         Err(obstacle)
-    }
-
-    /// The same, with the least headroom at which the move strands no pod in rehearsal.
-    fn try_with_slack(
-        &mut self,
-        members: &[usize],
-        dollars: f64,
-        headrooms: &[f64],
-    ) -> Result<Trial, Obstacle> {
-        for &headroom in headrooms {
-            match self.try_move(members, dollars, headroom) {
-                Ok(trial) if self.rehearse(&trial) => return Ok(trial),
-                Ok(trial) => self.scheduler.cluster.roll_back(trial.start),
-                Err(obstacle) if headroom == 0.0 => return Err(obstacle),
-                Err(_) => break,
-            }
-        }
-        Err(Obstacle::TooTight)
     }
 
     fn keep(&mut self, members: &[usize], trial: &Trial, outcome: Outcome) -> Move {

@@ -96,7 +96,7 @@ fn never() -> Requirement {
 }
 
 fn invalid(field: &'static str, value: impl ToString) -> PodProblem {
-    PodProblem::Invalid { field, value: value.to_string() }
+    PodProblem::Invalid { field: field.into(), value: value.to_string() }
 }
 
 /// Adds `matchLabelKeys` or `mismatchLabelKeys`, unless the API server already has.

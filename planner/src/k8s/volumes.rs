@@ -70,7 +70,7 @@ impl Storage {
             Some(Claim::Deleting) => Err(PodProblem::ClaimDeleting { claim }),
             Some(Claim::Lost) => Err(PodProblem::ClaimLost { claim }),
             Some(Claim::Binding | Claim::Unbound { class: None }) => Err(PodProblem::ClaimUnbound { claim }),
-            Some(Claim::Bound { volume }) => {
+            Some(Claim::Bound { volume, .. }) => {
                 self.volumes.get(volume).ok_or(PodProblem::VolumeMissing { claim, volume: volume.clone() })
             }
             Some(Claim::Unbound { class: Some(class) }) => match self.classes.get(class) {
@@ -92,6 +92,8 @@ pub enum Claim {
     Binding,
     Bound {
         volume: SmolStr,
+        /// Whether only one pod may use it at a time.
+        is_exclusive: bool,
     },
     Lost,
     Deleting,
@@ -109,7 +111,10 @@ impl From<&PersistentVolumeClaim> for Claim {
             return Self::Lost;
         }
         match named(spec.and_then(|spec| spec.volume_name.as_ref())) {
-            Some(volume) if annotation("pv.kubernetes.io/bind-completed").is_some() => Self::Bound { volume },
+            Some(volume) if annotation("pv.kubernetes.io/bind-completed").is_some() => {
+                let mut modes = spec.into_iter().flat_map(|spec| spec.access_modes.iter().flatten());
+                Self::Bound { volume, is_exclusive: modes.any(|mode| mode == "ReadWriteOncePod") }
+            }
             Some(_) => Self::Binding,
             None => {
                 let legacy = annotation("volume.beta.kubernetes.io/storage-class");

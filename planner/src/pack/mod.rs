@@ -6,7 +6,6 @@
 mod columns;
 mod exact;
 mod fill;
-mod forecast;
 mod greedy;
 mod polish;
 mod simplex;
@@ -110,21 +109,16 @@ impl Problem {
     }
 
     /// Whether it is solved exactly within `steps`.
-    pub fn is_small(&self, steps: u64) -> bool {
+    fn is_small(&self, steps: u64) -> bool {
         exact::work(&self.demand()) <= steps.max(exact::ALWAYS_AFFORDABLE) as f64
     }
 
-    /// The problem with just the bins that are given a cost, and where each came from. `None` if that
-    /// leaves an item without a bin.
-    pub fn with_costs(&self, cost: impl Fn(usize, &Bin) -> Option<f64>) -> Option<(Self, Vec<usize>)> {
-        let priced = self
-            .bins
-            .iter()
-            .enumerate()
-            .filter_map(|(at, bin)| Some((Bin { cost: cost(at, bin)?, ..bin.clone() }, at)));
-        let (bins, origins): (Vec<Bin>, _) = priced.sorted_by(|a, b| a.0.cost.total_cmp(&b.0.cost)).unzip();
-        let is_feasible = self.items.iter().all(|item| bins.iter().rev().any(|bin| bin.takes(item)));
-        is_feasible.then(|| (Self { items: self.items.clone(), bins, rules: self.rules }, origins))
+    /// The problem with other costs, and where each of its bins came from.
+    pub fn with_costs(&self, cost: impl Fn(usize, &Bin) -> f64) -> (Self, Vec<usize>) {
+        let priced =
+            self.bins.iter().enumerate().map(|(at, bin)| (Bin { cost: cost(at, bin), ..bin.clone() }, at));
+        let (bins, origins) = priced.sorted_by(|a, b| a.0.cost.total_cmp(&b.0.cost)).unzip();
+        (Self { items: self.items.clone(), bins, rules: self.rules }, origins)
     }
 
     fn dimensions(&self) -> usize {

@@ -180,11 +180,8 @@ impl<'a> Scheduler<'a> {
                 if cluster.admits(host, class) {
                     return host;
                 }
-                let lasting = || {
-                    !self.touched.contains(host)
-                        && cluster.headroom == 0.0
-                        && matches!(cluster.hosts[host].site, Site::Node(_))
-                };
+                let lasting =
+                    || !self.touched.contains(host) && matches!(cluster.hosts[host].site, Site::Node(_));
                 if let Some(refusals) = &mut refusals
                     && lasting()
                 {

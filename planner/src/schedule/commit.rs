@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::shopping::{Order, OrderedNode};
 use super::{Assignment, Scheduler, Target};
 use crate::Pod;
-use crate::amounts::{SCORED, add};
+use crate::amounts::add;
 use crate::classes::Class;
 use crate::cluster::{Planned, Site};
 use crate::supply::Choice;
@@ -54,12 +54,8 @@ impl<'a> Scheduler<'a> {
 
     fn accepts(&self, host: usize, class: &Class, thresholds: &[u32]) -> bool {
         let cluster = &self.cluster;
-        let fits = cluster
-            .free(host)
-            .iter()
-            .zip(&class.request)
-            .all(|(free, amount)| amount <= free || *amount == 0);
-        fits && cluster.welcomes(host, class)
+        cluster.has_room(host, &class.request)
+            && cluster.welcomes(host, class)
             && cluster.topology.crowding(class, thresholds, &cluster.hosts[host].domains).is_ok()
     }
 
@@ -115,15 +111,6 @@ impl<'a> Scheduler<'a> {
         load
     }
 
-    /// A load with the headroom that its node was planned to keep.
-    pub(super) fn with_headroom(&self, mut load: Vec<i64>, choice: &Choice) -> Vec<i64> {
-        let room = self.cluster.supply.room(choice.template, choice.offering);
-        for (amount, room) in load.iter_mut().zip(room).take(SCORED) {
-            *amount = ((*amount as f64 / (1.0 - self.cluster.headroom)) as i64).min(*room);
-        }
-        load
-    }
-
     pub(super) fn choice(&self, host: usize, planned: &Planned) -> Choice {
         let classes =
             self.cluster.hosts[host].residents.iter().dedup().map(|class| &self.cluster.classes.all[*class]);
@@ -144,7 +131,6 @@ impl<'a> Scheduler<'a> {
             return;
         }
         choice.keys = (0..self.cluster.classes.keys.len()).collect();
-        let load = self.with_headroom(load, &choice);
         self.spent += 4096;
         let supply = &mut self.cluster.supply;
         supply.charge(planned.template, planned.offering, &planned.charged, -1);

@@ -26,6 +26,7 @@ use crate::topology::Domain;
 use crate::{Pod, Snapshot, classes::Classes};
 
 pub(crate) use outcome::Outcome;
+pub use part::NODE_COST;
 
 /// Each round but the last uses up a limit or a reservation, or places pods that others wait for.
 const MOST_ROUNDS: usize = 256;

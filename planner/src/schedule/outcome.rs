@@ -69,7 +69,6 @@ impl<'a> Scheduler<'a> {
         for ((choice, charged, _), nodes) in fleets {
             let most = |at: usize| nodes.iter().map(|(_, load, _)| load[at]).max().unwrap_or(0);
             let largest_load = (0..self.cluster.classes.dimensions.len()).map(most).collect_vec();
-            let largest_load = self.with_headroom(largest_load, &choice);
             let sharing = nodes_in_pool[supply.templates[choice.template].pool];
             let spec = supply.spec(&choice, &largest_load, &charged, sharing, leeway);
             self.spent += 8192;

@@ -11,12 +11,12 @@ use tenon_provider_api::Price;
 use super::part::Part;
 use super::{Allowance, Assignment, Launch, Scheduler, Target, TooDear};
 use crate::Interner;
-use crate::amounts::{SCORED, add};
+use crate::amounts::add;
 use crate::pack::{self, Bin, Item, Pattern};
 use crate::tally::Bound;
 
-/// Added to each node's hourly price in dollars, so that a near tie goes to fewer nodes.
-const NODE_BIAS: f64 = 0.000_01;
+/// In dollars an hour. The packer divides by costs, and a reserved instance may have no price.
+const LEAST_COST: f64 = 0.000_01;
 
 /// The nodes to launch, and which pods go on each.
 #[derive(Default)]
@@ -50,7 +50,7 @@ struct Want<'l> {
 }
 
 fn bin(price: Price, room: &[i64], menus: FixedBitSet) -> Bin {
-    Bin { cost: price.dollars() + NODE_BIAS, room: floats(room), menus }
+    Bin { cost: price.dollars().max(LEAST_COST), room: floats(room), menus }
 }
 
 fn floats(amounts: &[i64]) -> Vec<f64> {
@@ -194,12 +194,8 @@ impl Scheduler<'_> {
         }
         let mut parts = menus.iter().map(|_| Part::default()).collect_vec();
         for shelf in shelves.iter() {
-            let mut bin = bin(shelf.price, &shelf.room, shelf.menus.clone());
-            bin.room[..SCORED]
-                .iter_mut()
-                .for_each(|room| *room = (*room * (1.0 - self.cluster.headroom)).floor());
             let part = &mut parts[leaders[shelf.menus.minimum().unwrap_or(0)]];
-            part.problem.bins.push(bin);
+            part.problem.bins.push(bin(shelf.price, &shelf.room, shelf.menus.clone()));
             part.sources.push((shelf.template, shelf.offering));
         }
 
@@ -213,7 +209,7 @@ impl Scheduler<'_> {
                 .map(|bound| Bound { rule: rules.insert_full(bound.rule).0, ..*bound })
                 .collect();
             let item = Item { request: floats(&launch.request), count: *pods, menu, bounds };
-            // Headroom or `minValues` can shrink every bin below a pod that does fit a node alone.
+            // `minValues` can shrink every bin below a pod that does fit a node alone.
             if !part.problem.bins.iter().rev().any(|bin| bin.takes(&item)) {
                 let own = bin(offer.price, &launch.request, FixedBitSet::from_iter([menu]));
                 let at = part.problem.bins.partition_point(|bin| bin.cost <= own.cost);

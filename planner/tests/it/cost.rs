@@ -5,9 +5,8 @@ use rand::RngExt;
 use crate::placed;
 use crate::support::bound::{exhaustive, lower_bound};
 use crate::support::build::*;
-use crate::support::settle::Cluster;
 use crate::support::workloads::{daemons, rng, services, two_shapes};
-use tenon_planner::{Pod, Snapshot};
+use tenon_planner::{NODE_COST, Pod, Snapshot};
 
 fn with_daemons(pods: Vec<Pod>) -> Snapshot {
     Snapshot { daemons: daemons(), ..snapshot([pool("default", catalog())], pods) }
@@ -23,15 +22,20 @@ fn small_batches_are_optimal() {
                 .pods(1)
         };
         let snapshot = with_daemons((0..count).flat_map(pod).collect());
-        let excess = placed(&snapshot).price().dollars() - exhaustive(&snapshot);
+        let plan = placed(&snapshot);
+        let excess = plan.price().dollars() + NODE_COST * plan.new_nodes.len() as f64
+            - exhaustive(&snapshot, NODE_COST);
         assert!(excess.abs() < 1e-4, "seed {seed}: {excess}");
     }
 }
 
 #[test]
-fn a_tie_goes_to_fewer_nodes() {
-    let types = [machine("small", 2000, 8192, 0.1), machine("large", 8000, 32768, 0.4)];
-    assert_eq!(placed(&snapshot([pool("default", types)], app("web", 2000, 64).pods(8))).new_nodes.len(), 2);
+fn fewer_nodes_win_where_the_price_is_close() {
+    for (large, nodes) in [(0.4, 2), (0.42, 2), (0.45, 8)] {
+        let types = [machine("small", 2000, 8192, 0.1), machine("large", 8000, 32768, large)];
+        let plan = placed(&snapshot([pool("default", types)], app("web", 2000, 64).pods(8)));
+        assert_eq!(plan.new_nodes.len(), nodes, "at {large}");
+    }
 }
 
 #[test]
@@ -50,13 +54,4 @@ fn large_batches_come_near_the_lower_bound() {
     );
     let constrained: Vec<f64> = (0..3).map(|seed| ratio(services(seed, 20, 25, true))).collect();
     assert!(constrained.iter().all(|ratio| (1.0..1.1).contains(ratio)), "{constrained:?}");
-}
-
-#[test]
-fn pods_that_the_scheduler_strands_get_nodes_in_later_rounds() {
-    let snapshot = with_daemons(services(7, 15, 15, true));
-    let mut cluster = Cluster::new(&snapshot);
-    cluster.provision(snapshot.pending.clone(), true);
-    assert_eq!(cluster.pods().len(), snapshot.pending.len());
-    assert!(cluster.bill() < placed(&snapshot).price().dollars() * 1.35);
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rand::RngExt;
 use tenon_planner::{
     Candidate, Consolidated, Consolidation, ConsolidationPolicy, Node, Pod, PodTerm, Pool, PoolAllowance,
-    Snapshot, Stay, consolidate, rehome,
+    Snapshot, Stay, consolidate, rehome, verify,
 };
 use tenon_provider_api::labels::{CAPACITY_TYPE, HOSTNAME, NODE_POOL, ZONE};
 use tenon_provider_api::resources::CPU;
@@ -15,7 +15,6 @@ use tenon_provider_api::{CapacityType, InstanceType, Price, Resources};
 use crate::support::bound::lower_bound;
 use crate::support::build::*;
 use crate::support::settle::Cluster;
-use crate::support::verify::verify_moves;
 use crate::support::workloads::{daemons, rng, services, two_shapes};
 
 fn sizes() -> Vec<InstanceType> {
@@ -54,7 +53,7 @@ fn cores(name: &str, cores: i64, count: usize) -> Vec<Pod> {
 #[track_caller]
 fn pass(snapshot: &Snapshot, request: &Consolidation) -> Consolidated {
     let found = consolidate(snapshot, request);
-    verify_moves(snapshot, found.moves.iter()).unwrap();
+    verify::moves(snapshot, &request.candidates, &found.moves).unwrap();
     found
 }
 
@@ -174,18 +173,13 @@ fn room_that_pending_pods_need_is_not_given_away() {
 }
 
 #[test]
-fn a_move_that_the_scheduler_would_spoil_is_not_made() {
-    // If it came first, the small pod would take the emptier node, which the large one needs all of.
+fn a_move_may_use_every_bit_of_room() {
     let moving = [cores("large", 3, 1), cores("small", 1, 1)].concat();
     let (mut snapshot, mut request) =
         cluster([(4, moving), (4, app("x", 999, 64).pods(1)), (4, app("y", 2999, 64).pods(1))]);
     snapshot.pools.clear();
     request.candidates.truncate(1);
-    assert_eq!(pass(&snapshot, &request).moves.len(), 1, "the large pod is evicted first");
-
-    let candidate = &mut request.candidates[0];
-    candidate.late.insert(candidate.pods[0].name.clone());
-    assert_eq!(pass(&snapshot, &request).stays["n0"], Stay::NoSlack);
+    assert_eq!(pass(&snapshot, &request).moves[0].placements.len(), 2);
 }
 
 #[test]
@@ -204,7 +198,7 @@ fn rehoming_launches_whatever_it_takes_or_says_why_not() {
         cluster([(4, cores("a", 1, 4)), (4, cores("b", 1, 1)), (2, stuck), (2, cores("d", 1, 1))]);
     let groups = request.candidates[..3].iter().map(|candidate| vec![candidate.clone()]).collect_vec();
     let answers = rehome(&snapshot, &groups);
-    verify_moves(&snapshot, answers.iter().flatten()).unwrap();
+    verify::moves(&snapshot, &request.candidates, &answers.iter().flatten().cloned().collect_vec()).unwrap();
     assert_eq!(answers.iter().flatten().map(|it| it.launch.len()).collect_vec(), [1, 1]);
     assert!(matches!(&answers[2], Err(Stay::Unplaced(it)) if it.pod.name == "default/c-0"));
 }
@@ -217,7 +211,7 @@ fn after_a_scale_in_the_bill_falls_and_then_holds_still() {
         [(two_shapes(200, None), 1.1), (services(1, 15, 25, false), 1.1), (services(2, 15, 25, true), 1.15)];
     for (seed, (pods, most)) in cases.into_iter().enumerate() {
         let (mut cluster, mut rng) = (Cluster::new(&snapshot), rng(seed as u64));
-        cluster.provision(pods, false);
+        cluster.provision(pods);
         cluster.scale_in(|_| rng.random_bool(0.7));
         let passes = cluster.settle(20);
         let ratio = cluster.bill() / lower_bound(&snapshot, &cluster.pods());

@@ -18,7 +18,7 @@ use tenon_planner::{Plan, Snapshot};
 #[track_caller]
 fn checked(snapshot: &Snapshot) -> Plan {
     let plan = tenon_planner::plan(snapshot);
-    support::verify::verify(snapshot, &plan).unwrap();
+    tenon_planner::verify::plan(snapshot, &plan).unwrap();
     plan
 }
 

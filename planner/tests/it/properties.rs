@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 use tenon_planner::{
     HostPort, Node, Plan, Pod, Pool, PreferredNodes, Snapshot, Spread, Toleration, Why,
-    attach_limit_resource, consolidate, plan, rehome,
+    attach_limit_resource, consolidate, plan,
 };
 use tenon_provider_api::labels::{CAPACITY_TYPE, HOSTNAME, ZONE};
 use tenon_provider_api::resources::{CPU, NODES};
@@ -16,8 +16,8 @@ use tenon_provider_api::{CapacityType, Offering, Operator, Price, Requirement, T
 use crate::rules::with_volume;
 use crate::support::build::*;
 use crate::support::settle::Cluster;
-use crate::support::verify::{verify, verify_moves};
 use crate::support::workloads::rng;
+use tenon_planner::verify::{self, Case};
 
 const APPS: [&str; 4] = ["w", "x", "y", "z"];
 
@@ -136,10 +136,7 @@ fn random_snapshot(rng: &mut ChaCha8Rng) -> Snapshot {
 /// The cluster after a plan for an empty one has come true.
 fn carried_out<'a>(snapshot: &'a Snapshot, plan: &Plan) -> Cluster<'a> {
     let mut cluster = Cluster::new(snapshot);
-    for new in &plan.new_nodes {
-        let node = cluster.launch(new);
-        new.pods.iter().for_each(|pod| cluster.world.bind(pod.clone(), node));
-    }
+    plan.new_nodes.iter().for_each(|new| cluster.launch(new));
     cluster
 }
 
@@ -150,20 +147,20 @@ fn every_plan_and_every_move_passes_the_verifier() {
         let rng = &mut rng(seed);
         let empty = random_snapshot(rng);
         let first = plan(&empty);
-        verify(&empty, &first).unwrap_or_else(|error| panic!("seed {seed}, first plan: {error}"));
+        verify::plan(&empty, &first).unwrap_or_else(|error| panic!("seed {seed}, first plan: {error}"));
         assert!(first == plan(&empty), "seed {seed}: the same snapshot gave another plan");
 
         let mut cluster = carried_out(&empty, &first);
         cluster.scale_in(|_| rng.random_bool(0.6));
         let later = cluster.snapshot(random_pods(rng, "second"));
         let second = plan(&later);
-        verify(&later, &second).unwrap_or_else(|error| panic!("seed {seed}, second plan: {error}"));
+        verify::plan(&later, &second).unwrap_or_else(|error| panic!("seed {seed}, second plan: {error}"));
         placements += second.placements.len();
 
         let (steady, request) = (cluster.snapshot(Vec::new()), cluster.request(60));
         let found = consolidate(&steady, &request);
-        verify_moves(&steady, found.moves.iter())
-            .unwrap_or_else(|error| panic!("seed {seed}, consolidation: {error}"));
+        verify::moves(&steady, &request.candidates, &found.moves)
+            .unwrap_or_else(|(_, error)| panic!("seed {seed}, consolidation: {error}"));
         let removed: usize = found.moves.iter().map(|it| it.remove.len()).sum();
         assert_eq!(removed + found.stays.len(), request.candidates.len(), "seed {seed}");
         for it in &found.moves {
@@ -181,10 +178,23 @@ fn every_plan_and_every_move_passes_the_verifier() {
         moves += found.moves.iter().filter(|it| !it.empty).count();
 
         let groups: Vec<_> = request.candidates.chunks(2).take(2).map(<[_]>::to_vec).collect();
-        verify_moves(&steady, rehome(&steady, &groups).iter().flatten())
+        Case::Rehoming { snapshot: steady, groups }
+            .replay()
             .unwrap_or_else(|error| panic!("seed {seed}, rehoming: {error}"));
     }
     assert!(placements > 100 && moves > 100, "the seeds exercise too little: {placements} {moves}");
+}
+
+#[test]
+fn a_saved_case_gives_the_same_plan() {
+    for seed in seeds().take(40) {
+        let rng = &mut rng(seed);
+        let empty = random_snapshot(rng);
+        let snapshot = carried_out(&empty, &plan(&empty)).snapshot(random_pods(rng, "second"));
+        let saved = serde_json::to_string(&Case::Plan { snapshot: snapshot.clone() }).unwrap();
+        let Case::Plan { snapshot: read } = serde_json::from_str(&saved).unwrap() else { panic!("{saved}") };
+        assert!(plan(&read) == plan(&snapshot), "seed {seed}");
+    }
 }
 
 #[test]
@@ -228,12 +238,12 @@ fn the_verifier_refuses_a_spoilt_plan() {
     type Spoiler = fn(&mut Plan);
     let spoilers: [(Spoiler, &str); 3] = [
         (|plan| _ = plan.order.pop(), "lost"),
-        (|plan| plan.new_nodes[1].spec = plan.new_nodes[0].spec.clone(), "spread"),
+        (|plan| plan.new_nodes[1].spec = plan.new_nodes[0].spec.clone(), "PodTopologySpread"),
         (|plan| Arc::make_mut(&mut plan.new_nodes[0].spec).requirements.clear(), "largest"),
     ];
     for (spoil, complaint) in spoilers {
         let mut plan = plan(&snapshot);
         spoil(&mut plan);
-        assert!(verify(&snapshot, &plan).unwrap_err().contains(complaint));
+        assert!(verify::plan(&snapshot, &plan).unwrap_err().to_string().contains(complaint));
     }
 }

@@ -68,7 +68,7 @@ pub fn lower_bound(snapshot: &Snapshot, pods: &[Pod]) -> f64 {
 }
 
 /// The cheapest of all the ways to divide a few pods, which have only requests, among nodes.
-pub fn exhaustive(snapshot: &Snapshot) -> f64 {
+pub fn exhaustive(snapshot: &Snapshot, per_node: f64) -> f64 {
     fn search(types: &[(f64, Resources)], pods: &[Pod], loads: &mut Vec<Resources>) -> f64 {
         let Some((pod, rest)) = pods.split_first() else {
             let price = |load: &Resources| {
@@ -87,5 +87,7 @@ pub fn exhaustive(snapshot: &Snapshot) -> f64 {
         }
         best
     }
-    search(&useful_types(snapshot), &snapshot.pending, &mut Vec::new())
+    let types =
+        useful_types(snapshot).into_iter().map(|(price, room)| (price + per_node, room)).collect_vec();
+    search(&types, &snapshot.pending, &mut Vec::new())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenon_planner::{Node, NodeSpec, Pod, PodSelector, PodShape, PodTerm, Pool, Snapshot, Spread};
+use tenon_planner::{Node, Pod, PodSelector, PodShape, PodTerm, Pool, Snapshot, Spread};
 use tenon_provider_api::resources::{CPU, MEMORY, MIB, PODS};
 use tenon_provider_api::{
     CapacityType, InstanceType, Offering, Operator, Price, Requirement, Resources, labels,
@@ -164,30 +164,4 @@ pub fn node(name: &str, machine: &InstanceType, zone: &str) -> Node {
     labels.extend((*offering.labels).clone());
     labels.insert(labels::HOSTNAME.into(), name.into());
     Node { name: name.into(), labels, allocatable: machine.allocatable.clone(), ..Node::default() }
-}
-
-/// The empty node that a claim would become with this type and offering.
-pub fn launched(
-    name: &str,
-    snapshot: &Snapshot,
-    spec: &NodeSpec,
-    machine: &InstanceType,
-    offering: &Offering,
-) -> Node {
-    let mut labels = machine.labels.clone();
-    labels.extend((*offering.labels).clone().into_iter().chain(spec.labels.clone()));
-    labels.insert(labels::HOSTNAME.into(), name.into());
-    let pool = snapshot.pools.iter().find(|pool| pool.name == spec.pool).unwrap();
-    let limits = machine
-        .allocatable
-        .iter()
-        .filter_map(|(name, most)| Some((name.strip_prefix("attachable-volumes-csi-")?.into(), most as u32)));
-    Node {
-        name: name.into(),
-        labels,
-        taints: pool.taints.clone(),
-        allocatable: machine.allocatable.clone(),
-        attach_limits: limits.collect(),
-        ..Node::default()
-    }
 }

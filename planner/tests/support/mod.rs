@@ -1,10 +1,8 @@
-//! What the tests and the benchmark share. None of it uses the planner's own code.
+//! What the tests and the benchmark share.
 
 #![allow(dead_code, clippy::unwrap_used)]
 
 pub mod bound;
 pub mod build;
 pub mod settle;
-pub mod verify;
 pub mod workloads;
-pub mod world;

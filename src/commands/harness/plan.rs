@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use console::style;
 use itertools::Itertools;
 use tenon_controller::offline::report::{Consolidation, Move, NewNode, Plan};
+use tenon_planner::verify::Case;
 use tenon_provider_api::resources::{CPU, MEMORY};
 use tenon_provider_api::{CapacityType, Price, SmolStr};
 
@@ -21,11 +23,17 @@ const MOST_SHOWN: usize = 12;
 pub struct Args {
     #[command(flatten)]
     files: Files,
+    /// Replay a snapshot that the controller saved when its verifier refused an answer
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "Account", "output"])]
+    snapshot: Option<PathBuf>,
     #[command(flatten)]
     common: Common,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    if let Some(path) = &args.snapshot {
+        return finish(replay(path));
+    }
     let Common { output, account } = args.common;
     let answer = async {
         let plan = args.files.model(account).await?.plan();
@@ -33,6 +41,18 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Ok((text, if plan.unschedulable.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }))
     };
     finish(answer.await)
+}
+
+fn replay(path: &Path) -> Result<(String, ExitCode)> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let case: Case = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .with_context(|| format!("{} is not a snapshot that this release saved", path.display()))?;
+    let (mut page, verdict) = (Page::default(), case.replay());
+    match &verdict {
+        Ok(()) => page.say(format!("The verifier accepts the {}.", case.subject())),
+        Err(refusal) => page.say(format!("The verifier refuses the {}: {refusal}.", case.subject())),
+    };
+    Ok((page.text(), if verdict.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }))
 }
 
 fn render(plan: &Plan, wide: bool) -> String {

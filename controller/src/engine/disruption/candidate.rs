@@ -9,7 +9,7 @@ use tenon_provider_api::{RepairRule, SmolStr, Taint};
 use crate::api::{DisruptionReason, GoDuration, keys};
 use crate::engine::Engine;
 use crate::engine::startup::is_undeclared;
-use crate::state::{Claim, Node, Owner, Pod, Pool};
+use crate::state::{Claim, Node, Pod, Pool};
 use crate::time::after;
 
 /// Even with `consolidateAfter: 0s`, a node whose pods are coming or going is given a moment.
@@ -46,7 +46,7 @@ pub enum Blocker {
     NotQuiet { wait: GoDuration, until: Timestamp },
     #[error("it has just taken in pods that were moved")]
     CoolingDown { until: Timestamp },
-    #[error("its pods have been moved twice, or were packed worse than planned, and none has left since")]
+    #[error("its pods have been moved twice, and none has left since")]
     Settled { until: Timestamp },
     #[error("its node class has no price for it")]
     NoPrice,
@@ -138,7 +138,7 @@ impl Engine {
         {
             return Err(blocker);
         }
-        if let Some(until) = self.nominations.awaited_until(name, self.now) {
+        if let Some(until) = self.seats.awaited_until(name, self.now) {
             return Err(Blocker::Awaited { until });
         }
         match self.claims.get(name) {
@@ -207,16 +207,7 @@ impl Engine {
             urgent: false,
             eviction_cost: movable().map(|pod| pod.eviction_cost.max(0.0)).sum(),
             pods: movable().map(|pod| self.planner_pod(pod)).collect(),
-            late: movable().filter(|pod| self.comes_late(pod)).map(|pod| pod.key().clone()).collect(),
         }
-    }
-
-    /// Whether its eviction may have to wait, or its successor waits for it to end. Only a ReplicaSet
-    /// is known to replace a pod at once.
-    pub(in crate::engine) fn comes_late(&self, pod: &Pod) -> bool {
-        pod.critical
-            || !matches!(pod.owner, Owner::ReplicaSet { .. })
-            || self.cluster.budgets_of(pod).next().is_some()
     }
 
     /// The repair rule that a node meets soonest, and from when.

@@ -10,7 +10,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tenon_planner::PodShape;
 
-use super::aftermath::SETTLED_FOR;
 use crate::api::DisruptionReason;
 use crate::engine::Engine;
 use crate::state::{Map, Pod};
@@ -18,6 +17,7 @@ use crate::time::{after, backoff};
 
 /// A node that takes a pod on such a move is settled.
 const MOST_IN_A_ROW: u32 = 2;
+const SETTLED_FOR: Duration = Duration::from_hours(24);
 /// The cool-down doubles, up to this, with each move that follows another within [`LATELY`].
 const LONGEST_COOL_DOWN: Duration = Duration::from_mins(10);
 const LATELY: Duration = Duration::from_hours(1);

@@ -3,25 +3,26 @@
 //! A pass surveys the nodes and puts a [`Question`] to the planner, off the main loop. The moves in
 //! its [`Answer`] are checked against the state as it then is, and each runs as a task of its own.
 
-mod aftermath;
 mod budget;
 mod candidate;
 mod lineage;
 mod moves;
+mod question;
 mod steer;
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow::Break;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_planner::{self as planner, Candidate, Consolidation, Snapshot, Stage, Stay};
+use tenon_planner::{Snapshot, Stay};
 use tenon_provider_api::SmolStr;
 
 pub use budget::schedule;
 pub use candidate::Blocker;
+pub use question::{Answer, Question};
 pub(super) use steer::AVOID;
 use survey::Survey;
 
@@ -52,68 +53,11 @@ pub struct Disruption {
     /// When a pass is due even if nothing changes.
     next_pass: Timestamp,
     moves: BTreeMap<u64, moves::Move>,
-    aftermaths: Vec<aftermath::Aftermath>,
+    moves_begun: u64,
     /// Claims that wait for a budget.
     next: BTreeSet<SmolStr>,
     pub lineage: lineage::Lineage,
     pub eligible: BTreeMap<DisruptionReason, usize>,
-}
-
-/// What one pass asks the planner.
-#[derive(Debug)]
-pub struct Question {
-    snapshot: Snapshot,
-    /// Nodes that must go, whatever their replacements cost.
-    must_go: Vec<(DisruptionReason, Candidate)>,
-    consolidation: Consolidation,
-}
-
-#[derive(Debug, Default)]
-pub struct Answer {
-    pub moves: Vec<(DisruptionReason, planner::Move)>,
-    /// Nodes that must go and cannot, by name.
-    pub stuck: BTreeMap<SmolStr, Stay>,
-    /// By node name.
-    pub stays: BTreeMap<SmolStr, Stay>,
-    pub took: Duration,
-}
-
-impl Question {
-    pub fn answer(self) -> Answer {
-        let (started, mut answer) = (Instant::now(), Answer::default());
-        let groups: Vec<_> = self.must_go.iter().map(|(_, candidate)| vec![candidate.clone()]).collect();
-        let rehomed = if groups.is_empty() {
-            Vec::new()
-        } else {
-            planner::rehome(&with_starting_nodes_open(&self.snapshot), &groups)
-        };
-        for ((reason, candidate), outcome) in self.must_go.into_iter().zip(rehomed) {
-            match outcome {
-                Ok(found) => answer.moves.push((reason, found)),
-                Err(stay) => _ = answer.stuck.insert(candidate.node, stay),
-            }
-        }
-        // Both searches would count on the same free room, so consolidation waits for the next pass.
-        if answer.moves.is_empty() && !self.consolidation.candidates.is_empty() {
-            let found = planner::consolidate(&self.snapshot, &self.consolidation);
-            let reason = |found: &planner::Move| {
-                if found.empty { DisruptionReason::Empty } else { DisruptionReason::Underutilized }
-            };
-            answer.moves = found.moves.into_iter().map(|found| (reason(&found), found)).collect();
-            answer.stays = found.stays;
-        }
-        Answer { took: started.elapsed(), ..answer }
-    }
-}
-
-/// A move waits for the nodes that take its pods, so one that must happen can count on those that
-/// are still starting, such as the replacements of a move that a restart called off.
-fn with_starting_nodes_open(snapshot: &Snapshot) -> Snapshot {
-    let mut snapshot = snapshot.clone();
-    for node in snapshot.nodes.iter_mut().filter(|node| node.starting) {
-        Arc::make_mut(node).starting = false;
-    }
-    snapshot
 }
 
 /// One pass, for a person to read. Nothing is done.
@@ -161,9 +105,15 @@ impl Engine {
         }
     }
 
-    /// No pod is evicted for a node that has stalled, or that has a taint to lose after its start.
+    /// No pod is evicted for a node that has stalled, that has a taint to lose after its start, or whose
+    /// room is kept for pods that do not exist yet.
     fn snapshot_for_moves(&self) -> Snapshot {
         let mut snapshot = self.snapshot();
+        for planned in &mut snapshot.nodes {
+            if self.seats.on(&self.host_named(&planned.name)).iter().any(|seat| seat.holder().is_none()) {
+                Arc::make_mut(planned).closed = true;
+            }
+        }
         for planned in snapshot.nodes.iter_mut().filter(|node| !node.starting) {
             if let Some((claim, node)) =
                 self.cluster.claim_of(&planned.name).zip(self.cluster.nodes.get(&planned.name))
@@ -272,12 +222,15 @@ impl Engine {
                 self.tell_why_it_stays(node, "Unconsolidatable", stay.reason(), &stay.to_string());
             }
         }
-        let launches = answer.moves.iter().map(|(_, found)| found.launch.len()).sum();
-        let mut turns = (0..launches).map(|index| Stage::turn(index, launches));
+        for question::Refused { nodes, refusal, case } in answer.refused {
+            self.note_refusal(&refusal, case);
+            nodes.iter().for_each(|node| self.back_off_moving(&self.host_named(node)));
+            self.consider_disruption();
+        }
         let mut budgets = budget::Allowances::default();
         for (reason, found) in &answer.moves {
             self.metrics.move_evaluated(*reason, found.remove.len(), answer.took);
-            self.start_move(*reason, found, &mut turns, &mut budgets);
+            self.start_move(*reason, found, &mut budgets);
             self.consider_disruption();
         }
         if answer.moves.iter().any(|(_, found)| !found.empty) {

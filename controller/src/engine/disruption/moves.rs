@@ -8,19 +8,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_planner::{self as planner, Stage};
+use tenon_planner as planner;
 use tenon_provider_api::resources::NODES;
 use tenon_provider_api::{Notice, Price, Resources, SmolStr};
 
 use super::budget::Allowances;
 use crate::api::DisruptionReason;
 use crate::api::keys::condition;
+use crate::engine::binding::TAINT_SETTLING;
 use crate::engine::{Engine, Read, Severity, Step, Task, WAIT};
 use crate::state::{Claim, Kind};
 use crate::time::{after, backoff};
 
-/// Time for the scheduler to see the taint before the node's pods are read again.
-const TAINT_SETTLING: Duration = Duration::from_secs(1);
+/// How long a move waits for the taints that reserve its hosts.
+const LONGEST_CLOSING: Duration = Duration::from_secs(10);
+const CLOSING_POLL: Duration = Duration::from_millis(100);
 const LONGEST_PREPARATION: Duration = Duration::from_hours(1);
 /// A drain that takes longer no longer keeps room reserved for its pods.
 const LONGEST_RESERVATION: Duration = Duration::from_mins(2);
@@ -37,6 +39,8 @@ pub struct Move {
     receivers: Vec<SmolStr>,
     saving: Price,
     started: Timestamp,
+    /// When the nodes that take its pods were all ready, and were reserved.
+    reserved: Option<Timestamp>,
     committed: Option<Timestamp>,
 }
 
@@ -46,7 +50,6 @@ impl Engine {
         &mut self,
         reason: DisruptionReason,
         found: &planner::Move,
-        turns: impl Iterator<Item = Stage>,
         budgets: &mut Allowances,
     ) {
         let old: Option<Vec<Arc<Claim>>> =
@@ -58,16 +61,15 @@ impl Engine {
             return found.remove.iter().for_each(|node| self.back_off_moving(&self.host_named(node)));
         };
 
-        let number = self.nominations.begin_round(true);
+        let number = self.next_move_number();
         let why = reason.to_string().to_lowercase();
         let new: Vec<SmolStr> = found.launch.iter().filter_map(|node| self.draft_claim(node, &why)).collect();
-        new.iter().zip(turns).for_each(|(name, turn)| self.memory(name).turn = Some(turn));
         let onto_new = new.iter().zip(found.launch.iter().map(|node| &node.pods));
         for (host, pods) in
             receivers.iter().zip(found.placements.iter().map(|placement| &placement.pods)).chain(onto_new)
         {
-            for pod in pods.iter().filter(|pod| self.cluster.pods.contains_key(&pod.name)) {
-                self.nominations.nominate(&pod.name, host, number);
+            for pod in pods.iter().filter_map(|pod| self.cluster.pods.get(&pod.name)) {
+                self.seats.give(pod, host, Some(number), self.now);
             }
         }
         self.begin(number, reason, &old, new, receivers, found.saving);
@@ -79,9 +81,14 @@ impl Engine {
         if self.pool_problem(&pool).is_none()
             && self.has_room_in_place_of(&pool, &one_node, std::slice::from_ref(claim))
         {
-            let (number, new) = (self.nominations.begin_round(true), self.draft_static_claim(&pool));
+            let (number, new) = (self.next_move_number(), self.draft_static_claim(&pool));
             self.begin(number, reason, std::slice::from_ref(claim), vec![new], Vec::new(), Price::ZERO);
         }
+    }
+
+    fn next_move_number(&mut self) -> u64 {
+        self.disruption.moves_begun += 1;
+        self.disruption.moves_begun
     }
 
     fn begin(
@@ -102,9 +109,10 @@ impl Engine {
         }
         new.iter().for_each(|name| self.memory(name).arrives_in = Some(number));
         let started = self.now;
-        self.disruption
-            .moves
-            .insert(number, Move { reason, old, new, receivers, saving, started, committed: None });
+        self.disruption.moves.insert(
+            number,
+            Move { reason, old, new, receivers, saving, started, reserved: None, committed: None },
+        );
         self.agenda.wake(Task::Move(number));
     }
 
@@ -192,6 +200,7 @@ impl Engine {
             self.reached(after(self.now, Duration::from_secs(10)));
             return WAIT;
         };
+        self.reserve_hosts(number, &state, &old)?;
         self.wait_after(tainted.into_iter().max().unwrap_or_default(), TAINT_SETTLING)?;
         self.await_watches()?;
         self.confirm(self.reads_before_commit(&state, &old))?;
@@ -200,6 +209,24 @@ impl Engine {
         }
         self.commit(number, &state, &old);
         self.wait_after(self.now, LONGEST_RESERVATION)
+    }
+
+    /// Keeps the scheduler off the nodes that take a move's pods, so that each pod gets its own seat.
+    fn reserve_hosts(&mut self, number: u64, state: &Move, old: &[Arc<Claim>]) -> Step {
+        let hosts = || state.new.iter().chain(&state.receivers);
+        let since = state.reserved.unwrap_or(self.now);
+        if state.reserved.is_none() {
+            self.disruption.moves.entry(number).and_modify(|state| state.reserved = Some(since));
+            // The scheduler would turn none of them down, and put them where they are evicted again.
+            if self.next_nodes_have_room_for(old) {
+                state.new.iter().for_each(|host| self.open(host));
+            } else {
+                hosts().for_each(|host| self.reserve(host, false));
+            }
+        }
+        let is_closing =
+            hosts().any(|host| self.is_closing(host)) && after(since, LONGEST_CLOSING) > self.now;
+        self.wait_after(self.now, if is_closing { CLOSING_POLL } else { Duration::ZERO })
     }
 
     /// What goes, the pools that allow it, and the new nodes that take its pods.
@@ -229,8 +256,8 @@ impl Engine {
                 }
                 DisruptionReason::Drifted | DisruptionReason::Unhealthy => {}
                 DisruptionReason::Empty | DisruptionReason::Underutilized => {
-                    if let Some(pod) = pods
-                        .find(|pod| pod.eviction_cost > 0.0 && self.nominations.host_of(pod.key()).is_none())
+                    if let Some(pod) =
+                        pods.find(|pod| pod.eviction_cost > 0.0 && self.seats.host_of(pod.key()).is_none())
                     {
                         return Some(format!("pod {} landed on it after the move was planned", pod.key()));
                     }
@@ -267,10 +294,6 @@ impl Engine {
             );
             self.doom(&claim.meta.name, Notice::new(&state.reason.to_string(), &message));
         }
-        if state.reason == DisruptionReason::Underutilized {
-            self.watch_aftermath([&state.new[..], &state.receivers].concat(), state.saving);
-        }
-        self.stagger_evictions(old, &state.new);
         self.disruption.moves.entry(number).and_modify(|state| state.committed = Some(self.now));
     }
 
@@ -306,14 +329,13 @@ impl Engine {
 
     fn finish_move(&mut self, number: u64) {
         let Some(state) = self.disruption.moves.remove(&number) else { return };
-        self.nominations.end_round(number);
+        let pods = &self.cluster.pods;
+        self.seats.end_move(number, |pod| pods.get(pod).is_none_or(|pod| pod.node().is_some()));
         let cooling_until = after(self.now, self.options.consolidation_cool_down);
         for name in state.old.iter().chain(&state.new).chain(&state.receivers) {
             let Some(memory) = self.claims.get_mut(name) else { continue };
             memory.leaves_in.take_if(|(leaves_in, _)| *leaves_in == number);
-            if memory.arrives_in == Some(number) {
-                (memory.arrives_in, memory.turn) = (None, None);
-            }
+            memory.arrives_in.take_if(|arrives_in| *arrives_in == number);
             if state.committed.is_some() {
                 memory.cooling_until = memory.cooling_until.max(cooling_until);
             }

@@ -10,7 +10,7 @@ use tenon_planner::{self as planner, Cause, Snapshot, Unplaced, Why};
 use tenon_provider_api::{CapacityType, InstanceType, LaunchRequest, Offering, ResolvedClass, SmolStr};
 
 use crate::engine::Engine;
-use crate::engine::guard::plan_guarded;
+use crate::engine::guard::{Guarded, plan_guarded};
 use crate::state::Claim;
 
 /// Each try is a plan, so a round of provisioning makes only so many.
@@ -119,15 +119,17 @@ impl Engine {
                 for asked in question.pools.iter_mut().filter(|it| it.name == *pool) {
                     asked.catalog = self.planning_catalog(&stored, Some(probe));
                 }
-                let plan = plan_guarded(question, planner::plan_widely).plan;
+                let Guarded { plan, refused, .. } = plan_guarded(question, planner::plan_widely);
+                if let Some((refusal, snapshot)) = refused {
+                    self.note_refusal(&refusal, planner::verify::Case::WidePlan { snapshot });
+                }
                 if let Some(node) = plan.new_nodes.first()
                     && let Some(claim) = self.draft_claim(node, "provisioned")
                 {
                     self.memory(&claim).probe = Some(probe);
                     self.probe_sent(probe, pool, &node.spec.instance_type, &node.spec.offering);
-                    if self.cluster.pods.contains_key(&pod.name) {
-                        let round = self.nominations.begin_round(false);
-                        self.nominations.nominate(&pod.name, &claim, round);
+                    if let Some(pod) = self.cluster.pods.get(&pod.name) {
+                        self.seats.give(pod, &claim, None, self.now);
                     }
                     return;
                 }

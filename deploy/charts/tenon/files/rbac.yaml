@@ -34,7 +34,7 @@ cluster:
     resources: [pods]
     verbs: [list, watch, delete]
   - apiGroups: [""]
-    resources: [pods/eviction]
+    resources: [pods/eviction, pods/binding]
     verbs: [create]
   - apiGroups: [""]
     resources: [events]

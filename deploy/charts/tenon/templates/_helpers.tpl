@@ -66,6 +66,7 @@ metadata:
   "AMI_REFRESH_INTERVAL" $settings.amiRefreshInterval
   "BATCH_IDLE_DURATION" $settings.batchIdleDuration
   "BATCH_MAX_DURATION" $settings.batchMaxDuration
+  "BIND_PODS" $settings.bindPods
   "CLUSTER_CA_BUNDLE" $settings.clusterCABundle
   "CLUSTER_ENDPOINT" $settings.clusterEndpoint
   "CLUSTER_NAME" (required "Set settings.clusterName to the name of your cluster." $settings.clusterName)

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 
 use super::filter::Filter;
 use super::object::{Key, Object};
-use super::resources::{EVENTS, Resource, resource_id};
-use super::verbs::{Part, copy_field};
+use super::resources::{EVENTS, PODS, Resource, resource_id};
+use super::verbs::{Part, check_preconditions, copy_field};
 use super::{Refusal, Store, access, patch, schema, watch};
 use crate::json::Json;
 
@@ -163,6 +163,11 @@ impl ApiServer {
             (&Method::DELETE, Some(object), "") => store.delete(&object, &body)?,
             (&Method::POST, Some(pod), "eviction") => {
                 store.evict(&pod, &body["deleteOptions"])?;
+                return Ok(json!({"kind": "Status", "status": "Success", "code": 201}).to_string().into());
+            }
+            (&Method::POST, Some(pod), "binding") if pod.resource.id == PODS => {
+                check_preconditions(&pod, &body["metadata"])?;
+                store.bind(&pod, body["target"]["name"].text())?;
                 return Ok(json!({"kind": "Status", "status": "Success", "code": 201}).to_string().into());
             }
             (&Method::PUT | &Method::PATCH, Some(old), "" | "status") => {

@@ -1,4 +1,4 @@
-//! Create, update, delete and evict, with the API server's rules.
+//! Create, update, delete, bind and evict, with the API server's rules.
 
 use std::sync::Arc;
 
@@ -187,6 +187,27 @@ impl Store {
         let _ = self.delete(pod, options);
     }
 
+    /// Like the API server, it does not ask whether the node exists or suits the pod.
+    pub fn bind(&mut self, pod: &Object, node: &str) -> Result<(), Refusal> {
+        let obstacle = match pod.bound_to() {
+            _ if pod.is_deleting() => "is being deleted, cannot be assigned to a host".to_owned(),
+            Some(node) => format!("is already assigned to node {node:?}"),
+            None if !pod.json["spec"]["schedulingGates"].items().is_empty() => {
+                "has non-empty .spec.schedulingGates".to_owned()
+            }
+            None => {
+                let now = self.now();
+                self.edit(pod, |json| {
+                    json["spec"]["nodeName"] = node.into();
+                    json_patch::merge(json, &json!({"status": {"nominatedNodeName": null}}));
+                    set_condition(json, json!({"type": "PodScheduled", "status": "True"}), now);
+                });
+                return Ok(());
+            }
+        };
+        Err(Refusal::new(409, "Conflict", format!("pod {} {obstacle}", pod.key.name)))
+    }
+
     pub fn evict(&mut self, pod: &Arc<Object>, options: &Value) -> Result<(), Refusal> {
         check_preconditions(pod, &options["preconditions"])?;
         if pod.resource.id != PODS {
@@ -212,7 +233,7 @@ impl Store {
     }
 }
 
-fn check_preconditions(object: &Object, expected: &Value) -> Result<(), Refusal> {
+pub(super) fn check_preconditions(object: &Object, expected: &Value) -> Result<(), Refusal> {
     let differs = |field| {
         let expected = expected[field].text();
         !expected.is_empty() && object.json["metadata"][field] != expected

@@ -97,7 +97,12 @@ impl Scheduler {
         if self.release_preemptor(uid) {
             self.queue.wake(|_| true);
         }
-        let Some(node) = self.awaiting_volumes.remove(uid).or(pod.bound_to().cloned()) else { return };
+        let assumed = self.awaiting_volumes.remove(uid);
+        if let Some(assumed) = assumed.filter(|node| Some(node) != pod.bound_to()) {
+            self.cache.remove(&assumed, uid);
+            self.queue.wake(|_| true);
+        }
+        let Some(node) = pod.bound_to().cloned() else { return };
         if is_gone {
             self.cache.remove(&node, uid);
             self.queue.wake(|_| true);
@@ -183,12 +188,8 @@ impl Scheduler {
                 self.cache.remove(&node, &uid);
                 self.queue.add(pod);
             } else if volumes::are_bound(store, &pod) {
-                let now = store.now();
-                store.edit(&pod.object, |json| {
-                    json["spec"]["nodeName"] = node.as_str().into();
-                    json_patch::merge(json, &json!({"status": {"nominatedNodeName": null}}));
-                    set_condition(json, json!({"type": "PodScheduled", "status": "True"}), now);
-                });
+                // A conflict means that another client has bound it.
+                _ = store.bind(&pod.object, &node);
             }
         }
     }

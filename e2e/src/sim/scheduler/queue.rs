@@ -17,24 +17,34 @@ struct Entry {
     spec: Arc<PodSpec>,
     backoff: SignedDuration,
     not_before: Timestamp,
+    /// When it was added or last tried, as a count of such times. Among equals the earliest goes first.
+    turn: u64,
 }
 
-/// Pods by uid, which sorts them by age.
+impl Entry {
+    fn place(&self, uid: &SmolStr) -> (Reverse<i64>, u64, SmolStr) {
+        (Reverse(self.spec.priority), self.turn, uid.clone())
+    }
+}
+
+/// Pods by uid.
 #[derive(Default)]
 pub struct Queue {
     entries: BTreeMap<SmolStr, Entry>,
     parked: BTreeSet<SmolStr>,
     backing_off: BTreeSet<(Timestamp, SmolStr)>,
-    active: BTreeSet<(Reverse<i64>, SmolStr)>,
+    active: BTreeSet<(Reverse<i64>, u64, SmolStr)>,
+    turns: u64,
 }
 
 impl Queue {
     pub fn add(&mut self, pod: Tenant) {
         let uid = &pod.object.meta.uid;
         if !self.entries.contains_key(uid) {
-            self.active.insert((Reverse(pod.spec.priority), uid.clone()));
-            let entry =
-                Entry { spec: pod.spec, backoff: SignedDuration::from_secs(1), not_before: Timestamp::MIN };
+            self.turns += 1;
+            let (backoff, turn) = (SignedDuration::from_secs(1), self.turns);
+            let entry = Entry { spec: pod.spec, backoff, not_before: Timestamp::MIN, turn };
+            self.active.insert(entry.place(uid));
             self.entries.insert(uid.clone(), entry);
         }
     }
@@ -43,7 +53,7 @@ impl Queue {
         if let Some(entry) = self.entries.remove(uid) {
             self.parked.remove(uid);
             self.backing_off.remove(&(entry.not_before, uid.clone()));
-            self.active.remove(&(Reverse(entry.spec.priority), uid.clone()));
+            self.active.remove(&entry.place(uid));
         }
     }
 
@@ -58,11 +68,12 @@ impl Queue {
     pub fn pop(&mut self, now: Timestamp) -> Option<SmolStr> {
         while self.backing_off.first().is_some_and(|(until, _)| *until <= now) {
             let (_, uid) = self.backing_off.pop_first()?;
-            self.active.insert((Reverse(self.entries[&uid].spec.priority), uid));
+            self.active.insert(self.entries[&uid].place(&uid));
         }
-        let (_, uid) = self.active.pop_first()?;
+        let (.., uid) = self.active.pop_first()?;
         let entry = self.entries.get_mut(&uid)?;
-        entry.not_before = now + entry.backoff;
+        self.turns += 1;
+        (entry.not_before, entry.turn) = (now + entry.backoff, self.turns);
         entry.backoff = (entry.backoff * 2).min(LONGEST_BACKOFF);
         self.parked.insert(uid.clone());
         Some(uid)

@@ -8,7 +8,8 @@ use tenon_provider_api::labels::{HOSTNAME, ZONE};
 use super::Host;
 use super::attempt::Attempt;
 use super::topology::Skew;
-use crate::sim::spec::{PodSpec, Spread};
+use crate::pod_spec::Spread;
+use crate::sim::spec::PodSpec;
 
 const SCORED: [&str; 2] = ["cpu", "memory"];
 const BEST: i64 = 100;

@@ -7,10 +7,10 @@ use tenon_provider_api::labels::{HOSTNAME, ZONE};
 
 use super::attempt::{Reason, require};
 use super::{Cache, Host, Tenant};
+use crate::pod_spec::{PeerTerm, Pull, Spread};
 use crate::sim::api::Store;
 use crate::sim::api::object::{Key, Object};
 use crate::sim::api::resources::NAMESPACES;
-use crate::sim::spec::{PeerTerm, Pull, Spread};
 
 fn selects(selector: Option<&Selector>, pod: &Object) -> bool {
     selector.is_some_and(|selector| selector.matches(&pod.meta.labels))
