@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tenon_provider_api::{Price, Resources, SmolStr};
 
-use crate::{NewNode, Placement, Pod, Unplaced};
+use crate::{NewNode, Placement, Plan, Pod, Unplaced};
 
 /// A node of the snapshot that may go.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -99,6 +100,8 @@ pub struct Move {
     pub saving: Price,
     /// Whether it removes only empty nodes.
     pub empty: bool,
+    /// Where the snapshot's pending pods are taken to go first. The moves of one pass share it.
+    pub assumed: Arc<Plan>,
 }
 
 /// Why a candidate stays.

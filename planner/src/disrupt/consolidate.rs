@@ -124,10 +124,10 @@ impl<'a> Pass<'a> {
                 self.mover.hosts[member].inspect(|host| self.mover.scheduler.cluster.vacate(*host));
                 self.verdicts[member] = Some(Stay::Budget);
                 if allowance.empty > 0 {
-                    let remove = vec![candidate.node.clone()];
+                    let (remove, assumed) = (vec![candidate.node.clone()], self.mover.assumed.clone());
                     self.record(
                         &[member],
-                        Move { remove, saving: candidate.price, empty: true, ..Move::default() },
+                        Move { remove, saving: candidate.price, empty: true, assumed, ..Move::default() },
                     );
                 }
             }

@@ -3,6 +3,8 @@
 mod consolidate;
 mod standing;
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use tenon_provider_api::{Price, Resources};
 
@@ -13,7 +15,7 @@ use crate::classes::Classes;
 use crate::cluster::{Change, Site};
 use crate::schedule::{Allowance, Outcome, Scheduler, TooDear, batch};
 use crate::supply::Leeway;
-use crate::{Candidate, Move, PACKING_STEPS, Pod, Snapshot, Stay, Unplaced, daemon_pods};
+use crate::{Candidate, Move, PACKING_STEPS, Plan, Pod, Snapshot, Stay, Unplaced, daemon_pods};
 
 /// Packing steps for each pod that a move evicts.
 const STEPS_PER_POD: u64 = 8_000;
@@ -99,6 +101,7 @@ struct Mover<'a> {
     hosts_below: FxHashMap<i32, fixedbitset::FixedBitSet>,
     /// By host: whether pods are expected on it.
     receiving: fixedbitset::FixedBitSet,
+    assumed: Arc<Plan>,
 }
 
 impl<'a> Mover<'a> {
@@ -136,6 +139,9 @@ impl<'a> Mover<'a> {
         let pending = batch(of_pending.iter().copied().zip(&snapshot.pending));
         // Pods that find no place are provisioning's to report.
         let _ = scheduler.schedule(pending, Allowance { steps: 0, dollars: f64::INFINITY });
+        let Outcome { placements, new_nodes, order } =
+            scheduler.outcome(0, Leeway { most_markup: 1.0, wanted_types: 1 }, 1);
+        let assumed = Arc::new(Plan { placements, new_nodes, order, unplaced: Vec::new() });
         for host in (0..scheduler.cluster.hosts.len()).filter(|host| ready.get(*host) != Some(&true)) {
             scheduler.cluster.open.remove(host);
         }
@@ -146,6 +152,7 @@ impl<'a> Mover<'a> {
             keeps_standing: true,
             hosts_below: FxHashMap::default(),
             receiving: Default::default(),
+            assumed,
             scheduler,
             candidates,
             hosts,
@@ -231,6 +238,7 @@ impl<'a> Mover<'a> {
             order: outcome.order,
             saving: self.price(members) - trial.price,
             empty: members.iter().all(|member| self.candidates[*member].eviction_cost <= 0.0),
+            assumed: Arc::clone(&self.assumed),
         }
     }
 }

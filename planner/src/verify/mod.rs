@@ -69,12 +69,12 @@ pub fn moves<'a>(
     candidates: impl IntoIterator<Item = &'a Candidate>,
     moves: &'a [Move],
 ) -> Result<(), (usize, Refusal)> {
-    if moves.is_empty() {
-        return Ok(());
-    }
+    let Some(Move { assumed, .. }) = moves.first() else { return Ok(()) };
     let mut unmoved: FxHashMap<_, _> = candidates.into_iter().map(|it| (&it.node, it)).collect();
     let leaving: FxHashSet<_> = moves.iter().flat_map(|it| &it.remove).collect();
     let (mut world, mut purchases) = (World::new(snapshot), Purchases::new(snapshot));
+    replay(&mut world, &assumed.placements, &assumed.new_nodes, &assumed.order)
+        .map_err(|refusal| (0, refusal))?;
     let mut check = |found: &'a Move| {
         let old: Option<Vec<_>> = found.remove.iter().map(|name| unmoved.remove(name)).collect();
         let old = old.ok_or(Refusal::Inconsistent("a node is removed twice, or is no candidate"))?;

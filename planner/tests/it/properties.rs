@@ -178,6 +178,13 @@ fn every_plan_and_every_move_passes_the_verifier() {
         moves += found.moves.iter().filter(|it| !it.empty).count();
 
         let groups: Vec<_> = request.candidates.chunks(2).take(2).map(<[_]>::to_vec).collect();
+        let busy = [
+            Case::Rehoming { snapshot: later.clone(), groups: groups.clone() },
+            Case::Consolidation { snapshot: later, request: request.clone() },
+        ];
+        for case in busy {
+            case.replay().unwrap_or_else(|error| panic!("seed {seed}, with pending pods: {error}"));
+        }
         Case::Rehoming { snapshot: steady, groups }
             .replay()
             .unwrap_or_else(|error| panic!("seed {seed}, rehoming: {error}"));
