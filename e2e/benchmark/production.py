@@ -21,7 +21,8 @@ class Node(NamedTuple):
 
 
 def sample_at(run: Json, at: float) -> Json:
-    return [sample for sample in run["samples"] if sample["at"] <= at][-1]
+    samples: list[Json] = run["samples"]
+    return [sample for sample in samples if sample["at"] <= at][-1]
 
 
 def over_bound(run: Json, name: str) -> float:
