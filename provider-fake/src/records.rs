@@ -155,6 +155,8 @@ pub struct Instance {
     pub launched_at: Timestamp,
     /// When the cloud announced that it would take the instance away, or that a status check failed.
     pub warned_at: Option<Timestamp>,
+    /// When a fault stopped it.
+    pub stopped_at: Option<Timestamp>,
     /// When it began to shut down, which is when billing ends.
     pub terminated_at: Option<Timestamp>,
     pub terminated_by: Option<Terminator>,

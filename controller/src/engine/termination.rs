@@ -6,6 +6,7 @@ use std::time::Duration;
 use tenon_planner::k8s;
 use tenon_provider_api::{Notice, SmolStr, Taint, Termination};
 
+use super::binding::RESERVED;
 use super::collect::Fate;
 use super::lifecycle::patch_taints;
 use super::writes::MetaPatch;
@@ -68,7 +69,7 @@ impl Engine {
         self.write_drain_deadline(claim)?;
         let mut patch =
             MetaPatch::new(&node.meta).label(keys::EXCLUDE_FROM_LOAD_BALANCERS, "karpenter").take();
-        patch_taints(&mut patch, node, &[Taint::DISRUPTED], &[]);
+        patch_taints(&mut patch, node, &[Taint::DISRUPTED], &[RESERVED]);
         self.patch(Kind::Node, &node.meta.name, patch)?;
         if node.meta.has_finalizer(keys::FINALIZER) {
             Self::delete(Kind::Node, &node.meta)?;

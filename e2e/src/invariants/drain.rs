@@ -65,7 +65,9 @@ fn node_to_drain<'a>(
 ) -> Option<&'a str> {
     let of_machine = |kind| cluster.on(kind, &machine.provider_id).next();
     let node = of_machine(Kind::Node)?;
-    let is_down = !node.is("Ready") && evidence.meddling.first_strike.is_some_and(|when| when <= at);
+    // The Node of a stopped instance stays Ready until its lease runs out.
+    let is_down = machine.stopped.is_some_and(|when| when <= at)
+        || !node.is("Ready") && evidence.meddling.first_strike.is_some_and(|when| when <= at);
     let is_excused = match of_machine(Kind::Claim) {
         Some(claim) => claim.has_drain_deadline,
         // Only its user takes the finalizer off a claim whose instance lives.

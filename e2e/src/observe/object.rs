@@ -237,6 +237,7 @@ pub struct Machine {
     pub claim: Option<String>,
     pub launched: f64,
     pub warned: Option<f64>,
+    pub stopped: Option<f64>,
     pub ended: Option<f64>,
     pub ended_by_client: bool,
     /// Those that flawed it, struck it or set its price.
@@ -263,6 +264,7 @@ impl Machine {
             claim: instance.tag("karpenter.sh/nodeclaim").map(str::to_owned),
             launched: at(instance.launched_at),
             warned: instance.warned_at.map(at),
+            stopped: instance.stopped_at.map(at),
             ended: instance.terminated_at.map(at),
             ended_by_client: instance.terminated_by == Some(Terminator::Client),
             faults: instance.faults.clone(),

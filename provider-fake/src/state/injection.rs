@@ -154,7 +154,10 @@ impl State {
                 machine.impaired_since = Some(now);
             }
             Event::Terminate => self.terminate(serial, Terminator::Cloud, Reason::SERVER),
-            Event::Stop => self.stop(serial, Reason::SERVER),
+            Event::Stop => {
+                machine.record.stopped_at.get_or_insert(now);
+                self.stop(serial, Reason::SERVER);
+            }
             Event::NotReady | Event::KubeletSilent | Event::NodeCondition(_) => {}
         }
     }

@@ -101,6 +101,7 @@ impl State {
                 .collect(),
             launched_at: self.now,
             warned_at: None,
+            stopped_at: None,
             terminated_at: None,
             terminated_by: None,
             faults: self.repriced([target.subject()].into_iter()).into_iter().collect(),
