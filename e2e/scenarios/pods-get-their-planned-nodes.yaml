@@ -5,11 +5,15 @@ description: >-
 tags: [binding]
 world: {catalog: [c6a.2xlarge, r6a.2xlarge]}
 manifests: [base]
+# All pods wait before the controller starts, so that they share one plan.
+controller: {start: false}
 faults:
   - {match: {instanceType: "c*"}, instance: {joinsAfter: 30s}}
 steps:
   - deploy: {name: compute, replicas: 7, requests: {cpu: 1, memory: 1800Mi}}
   - deploy: {name: cache, replicas: 7, requests: {cpu: 1, memory: 7Gi}}
+  - expect: {within: 1m, that: [pods: {condition: {type: PodScheduled, status: false}, count: 14}]}
+  - controller: start
   - expect:
       within: 90s
       that:
